@@ -23,6 +23,9 @@ include(cmake/rules.cmake)
 # square roots and selections vectorise, and change no result.
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-math-errno;-fno-trapping-math>")
+# Clang would carry a block's first element into the loop over it, and then leave that loop scalar.
+add_compile_options(
+  "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:SHELL:-mllvm -enable-load-in-loop-pre=false>")
 
 file(GLOB python_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 if(NOT cpu_sources)  # the tests put the CUDA source in their place

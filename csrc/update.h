@@ -61,6 +61,17 @@ struct Update {
   // A GradScaler expects to find the gradients unscaled after the step.
   FUSED_INLINE bool rewrites_grad() const { return unscale != 1; }
 
+  FUSED_INLINE bool is_ordinary() const { return stochastic && unscale == 1 && rule.l2 == 0; }
+
+  // The same update, for a loop in which what `is_ordinary` has tested should be constant.
+  FUSED_INLINE Update as_ordinary() const {
+    Update ordinary = *this;
+    ordinary.stochastic = true;
+    ordinary.unscale = 1;
+    ordinary.rule.l2 = 0;
+    return ordinary;
+  }
+
   FUSED_INLINE static constexpr Format format_of(int buffer, Formats formats) {
     return is_coded(formats.state) ? Format(kNarrowest >> 8 * buffer & 0xff) : formats.state;
   }

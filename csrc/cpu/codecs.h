@@ -29,44 +29,49 @@ FUSED_INLINE void fill_block(Element* block, ValueAt value_at) {
   for (int i = 0; i < kBlock; ++i) block[i] = static_cast<Element>(value_at(i));
 }
 
-// Calls use(the Codes of an 8-bit format).
-template <class Use>
-FUSED_INLINE void with_codes(Format format, Use use) {
-  format == Format::kSigned8 ? use(Codes<true>{}) : use(Codes<false>{});
+template <class Code>
+FUSED_INLINE void decode_as(Stored from, int64_t at, int size, uint16_t* to) {
+  const int16_t* const scales = static_cast<const int16_t*>(from.beside) + at / kBlock;
+  for (int block = 0; block < size / kBlock; ++block) {
+    const uint8_t* codes = stream<uint8_t, kBlock>(from.array, at + block * kBlock);
+    const int16_t scale = scales[block];
+    fill_block(to + block * kBlock, [&](int i) { return Code::decode(codes[i], scale); });
+  }
+}
+
+// Finding a scale takes long, so all come first.
+template <class Code>
+FUSED_INLINE void encode_as(const uint16_t* rounded, Stored to, int64_t at, int size) {
+  uint8_t* const codes = static_cast<uint8_t*>(to.array) + at;
+  int16_t* const scales = static_cast<int16_t*>(to.beside) + at / kBlock;
+  for (int first = 0; first < size; first += kBlock) {
+    uint16_t least = UINT16_MAX;
+    for (int i = 0; i < kBlock; ++i) least = std::min(least, Code::depth(rounded[first + i]));
+    scales[first / kBlock] = Code::scale_for(least);
+  }
+  for (int first = 0; first < size; first += kBlock) {
+    const int16_t scale = scales[first / kBlock];
+    alignas(64) uint16_t wide[kBlock];  // or the compiler would narrow each operand by itself
+    fill_block(wide, [&](int i) { return Code::encode(rounded[first + i], scale); });
+    fill_block(codes + first, [&](int i) { return wide[i]; });
+  }
 }
 
 // Decodes whole blocks to bfloat16.
 FUSED_INLINE void decode_codes(Stored from, int64_t at, int size, uint16_t* to) {
-  const int16_t* const scales = static_cast<const int16_t*>(from.beside) + at / kBlock;
-  with_codes(from.format, [&](auto code) {
-    for (int block = 0; block < size / kBlock; ++block) {
-      const uint8_t* codes = stream<uint8_t, kBlock>(from.array, at + block * kBlock);
-      const int16_t scale = scales[block];
-      fill_block(to + block * kBlock, [&](int i) { return code.decode(codes[i], scale); });
-    }
-  });
+  if (from.format == Format::kSigned8) return decode_as<Codes<true>>(from, at, size, to);
+  decode_as<Codes<false>>(from, at, size, to);
 }
 
-// Encodes whole blocks of what round_to_level gives. Finding a scale takes long, so all come first.
+// Encodes whole blocks of what round_to_level gives.
 FUSED_INLINE void encode_codes(const uint16_t* rounded, Stored to, int64_t at, int size) {
-  uint8_t* const codes = static_cast<uint8_t*>(to.array) + at;
-  int16_t* const scales = static_cast<int16_t*>(to.beside) + at / kBlock;
-  with_codes(to.format, [&](auto code) {
-    for (int first = 0; first < size; first += kBlock) {
-      int16_t top = 0;
-      for (int i = 0; i < kBlock; ++i) top = std::max(top, code.rank(rounded[first + i]));
-      scales[first / kBlock] = code.scale_for(top);
-    }
-    for (int first = 0; first < size; first += kBlock) {
-      const int16_t scale = scales[first / kBlock];
-      fill_block(codes + first, [&](int i) { return code.encode(rounded[first + i], scale); });
-    }
-  });
+  if (to.format == Format::kSigned8) return encode_as<Codes<true>>(rounded, to, at, size);
+  encode_as<Codes<false>>(rounded, to, at, size);
 }
 
 // Returns the block's values: in `scratch`, or in the array itself if that has their format.
 template <class Isa, class Real>
-FUSED_INLINE Real* decode(Stored from, int64_t at, Real* __restrict scratch) {
+FUSED_INLINE Real* decode(const Stored& from, int64_t at, Real* __restrict scratch) {
   const auto widen = [&](const uint16_t* halves) {
     fill_block(scratch, [&](int i) { return Bfloat16::load(halves[i]); });
   };
@@ -91,7 +96,8 @@ FUSED_INLINE Real* decode(Stored from, int64_t at, Real* __restrict scratch) {
 
 // Without `draws`, a 16-bit format rounds to nearest. Codes always need them.
 template <class Isa, class Real>
-FUSED_INLINE void encode(Real* __restrict values, const uint32_t* draws, Stored to, int64_t at) {
+FUSED_INLINE void encode(Real* __restrict values, const uint32_t* draws, const Stored& to,
+                         int64_t at) {
   if (bytes_of(to.format) == sizeof(Real)) return;
   if (is_coded(to.format)) {
     alignas(64) uint16_t rounded[kBlock];
@@ -112,9 +118,8 @@ FUSED_INLINE void encode(Real* __restrict values, const uint32_t* draws, Stored 
   } else if (to.format == Format::kBfloat16) {
     fill_block(halves, [&](int i) { return Bfloat16::store(float(values[i]), {}); });
   } else if constexpr (sizeof(Real) == sizeof(float)) {
-    if (draws != nullptr) {
-      for (int i = 0; i < kBlock; ++i) values[i] = Float16::settle(values[i], {true, draws[i]});
-    }
+    if (draws != nullptr)
+      fill_block(values, [&](int i) { return Float16::settle(values[i], {true, draws[i]}); });
     Isa::narrow_float16(values, halves);
   }
 }

@@ -31,21 +31,18 @@ FUSED_INLINE void update_stretch(const Task* task, const Stretch* stretch, LastU
     last->made_for = task;
   }
   const auto& [arrays, extras, first, size] = *stretch;
-  if constexpr (kVariant == kPlainBfloat16) {
-    bfloat16_loop<formats_of(kVariant)>(update, arrays, nullptr, first, size);
-  } else if constexpr (kVariant == kMaster8 || kVariant == kCoded16) {
-    coded_pair_loop<formats_of(kVariant)>(update, arrays, extras, first, size);
+  if constexpr (kVariant == kPlainBfloat16 || kVariant == kMaster8 || kVariant == kCoded16) {
+    pair_loop<formats_of(kVariant)>(update, arrays, extras, first, size);
   } else if constexpr (granule_of(kVariant) == kTile) {
     wide_loop(update, arrays, extras.average, size);
   } else if constexpr (kVariant < kAny32) {
-    if (is_ordinary(update))
-      return mixed_loop<Isa, true>(as_ordinary(update), formats_of(kVariant), arrays, extras, first,
-                                   size);
+    if (update.is_ordinary())
+      return mixed_loop<Isa, true>(update.as_ordinary(), formats_of(kVariant), arrays, extras,
+                                   first, size);
     mixed_loop<Isa, true>(update, formats_of(kVariant), arrays, extras, first, size);
   } else {
     if constexpr (kVariant == kAny32) {
-      if (formats == kMaster16 && is_ordinary(update))
-        return pair_loop<kMaster16>(as_ordinary(update), arrays, extras.master_bits, first, size);
+      if (formats == kMaster16) return pair_loop<kMaster16>(update, arrays, extras, first, size);
     }
     mixed_loop<Isa, false>(update, formats, arrays, extras, first, size);
   }

@@ -2,6 +2,8 @@
 // so the code grows with the rules plus the formats, and not with their product.
 #pragma once
 
+#include <functional>
+
 #include "cpu/codecs.h"
 #include "update.h"
 
@@ -14,6 +16,7 @@ FUSED_INLINE void make_draws(uint32_t key, int64_t first, const Real* params, co
   fill_block(halves, [&](int i) { return bit_cast<uint32_t>(float(grads[i])) >> 16; });
   Pair* const pairs = reinterpret_cast<Pair*>(halves);
   const auto first_pair = static_cast<uint32_t>(first / 2);
+  FUSED_INDEPENDENT
   for (int i = 0; i < kBlock / 2; ++i) pairs[i].bits = noise_at(key, first_pair + i, pairs[i].bits);
   fill_block(draws, [&](int i) { return draw_for(params[i], halves[i]); });
 }
@@ -37,20 +40,22 @@ FUSED_INLINE void mixed_loop(const Update update, const Formats formats, const A
   constexpr auto kEncode = encode<Isa, Real>;
   const Stored param = {formats.param, arrays.param, formats.master ? extras.master_bits : nullptr};
   const Stored grad = {formats.grad, arrays.grad, nullptr};
-  const auto state = [&](int b) { return stored_state<Update>(b, formats, arrays, extras); };
+  Stored state[kBuffers];
+  FUSED_UNROLL
+  for (int b = 0; b < kBuffers; ++b) state[b] = stored_state<Update>(b, formats, arrays, extras);
   alignas(64) Real scratch[2 + kBuffers][kBlock];
   alignas(64) uint32_t noise[kBlock];
   const bool draws_noise = update.draws_noise(formats);
   const uint32_t* const draws = draws_noise ? noise : nullptr;
 
   for (int64_t at = 0; at < size; at += kBlock) {
-    Real* const params = call<Isa, kConstant, kDecode>(param, at, scratch[0]);
-    Real* const grads = call<Isa, kConstant, kDecode>(grad, at, scratch[1]);
+    Real* const params = call<Isa, kConstant, kDecode>(std::cref(param), at, scratch[0]);
+    Real* const grads = call<Isa, kConstant, kDecode>(std::cref(grad), at, scratch[1]);
     Real* buffers[kBuffers] = {};
     FUSED_UNROLL
     for (int b = 0; b < kBuffers; ++b) {
       if (contains(Update::kKept, b))
-        buffers[b] = call<Isa, kConstant, kDecode>(state(b), at, scratch[2 + b]);
+        buffers[b] = call<Isa, kConstant, kDecode>(std::cref(state[b]), at, scratch[2 + b]);
     }
 
     apply_to_each<kBlock>(update, params, grads, buffers);
@@ -59,15 +64,15 @@ FUSED_INLINE void mixed_loop(const Update update, const Formats formats, const A
     if (draws_noise)
       call<Isa, kConstant, make_draws<Real>>(update.key, first + at, params, grads, noise);
 
-    call<Isa, kConstant, kEncode>(params, draws, param, at);
+    call<Isa, kConstant, kEncode>(params, draws, std::cref(param), at);
     FUSED_UNROLL
     for (int b = 0; b < kBuffers; ++b) {
       if (contains(Update::kKept, b))
-        call<Isa, kConstant, kEncode>(buffers[b], draws, state(b), at);
+        call<Isa, kConstant, kEncode>(buffers[b], draws, std::cref(state[b]), at);
     }
     if (update.rewrites_grad()) {
       unscale_each<kBlock>(update, grads);
-      call<Isa, false, kEncode>(grads, static_cast<const uint32_t*>(nullptr), grad, at);
+      call<Isa, false, kEncode>(grads, static_cast<const uint32_t*>(nullptr), std::cref(grad), at);
     }
   }
 }

@@ -1,5 +1,5 @@
-// The loops for bfloat16 weights and gradients with state of 16 bits or fewer. Arithmetic, not
-// memory, bounds them, so a pair of elements stays in registers from its loads to its stores.
+// The loop for bfloat16 weights and gradients with state of 16 bits or fewer. Arithmetic, not
+// memory, bounds it. Each stage is a loop of its own, so that little waits on the rule's division.
 #pragma once
 
 #include "cpu/codecs.h"
@@ -7,120 +7,150 @@
 
 namespace fused::cpu {
 
-// Coded state must have been decoded, and is left rounded to levels.
+// Up to kSize elements on their way through the stages. Under kHopeful, a stage leaves out its
+// guards against NaN and against weights that the user has overwritten.
 template <Formats kFormats, class Update>
-FUSED_INLINE void pair_loop(const Update update, const Arrays arrays, void* master_bits,
-                            int64_t first, int64_t size) {
-  constexpr int kPairs = kTile / 2, kBuffers = Update::kBuffers;
-  for (int64_t at = 0; at < size / 2; at += kPairs) {
-    Pair* const params = stream<Pair, kPairs>(arrays.param, at);
-    Pair* const remainders = kFormats.master ? stream<Pair, kPairs>(master_bits, at) : nullptr;
-    Pair* const grads = stream<Pair, kPairs>(arrays.grad, at);
-    Pair* buffers[kBuffers] = {};
+class PairSpan {
+ public:
+  // Long spans spread each stage's start-up. Wider state needs the even prefetching of short ones.
+  static constexpr bool kCoded = is_coded(kFormats.state);
+  static constexpr int kSize = (kCoded ? 8 : 2) * kBlock, kBuffers = Update::kBuffers;
+
+  // Apart from the span, whose members can then live in registers.
+  struct Scratch {
+    alignas(64) uint16_t levels[kBuffers][kSize];
+    alignas(64) float params[2][kSize / 2], state[kBuffers][2][kSize / 2];
+  };
+
+  FUSED_INLINE PairSpan(const Arrays& arrays, const Extras& extras, int64_t at, int64_t left,
+                        Scratch& scratch)
+      : pairs_(std::min<uint64_t>(kSize, left) / kTile * (kTile / 2)),
+        params_(pairs_at(arrays.param, at)),
+        remainders_(kFormats.master ? pairs_at(extras.master_bits, at) : nullptr),
+        grads_(pairs_at(arrays.grad, at)),
+        scratch_(scratch) {
     FUSED_UNROLL
     for (int b = 0; b < kBuffers; ++b) {
-      if (contains(Update::kKept, b)) buffers[b] = stream<Pair, kPairs>(arrays.state[b], at);
+      if (!contains(Update::kKept, b)) continue;
+      buffers_[b] =
+          has_codes(b) ? reinterpret_cast<Pair*>(scratch.levels[b]) : pairs_at(arrays.state[b], at);
+      if (has_codes(b)) decode_codes(stored(b, arrays, extras), at, 2 * pairs_, scratch.levels[b]);
     }
-    const auto first_pair = static_cast<uint32_t>(first / 2 + at);
+  }
 
+  // Writes to the scratch alone. False if it was hopeful in vain.
+  template <bool kHopeful>
+  FUSED_INLINE bool apply(const Update update) {
+    uint32_t doubts = 0;
     FUSED_INDEPENDENT
-    for (int i = 0; i < kPairs; ++i) {
-      const uint32_t noise = noise_at(update.key, first_pair + i, grads[i].bits);
-      float param[2], state[2][kBuffers];
-      Rounding rounding[2];
+    for (size_t i = 0; i < pairs_; ++i) {
+      float param[2];
       FUSED_UNROLL
       for (int lane = 0; lane < 2; ++lane) {
-        param[lane] = kFormats.master
-                          ? Master::load(params[i].half(lane), remainders[i].signed_half(lane))
-                          : params[i].get(lane);
+        float state[kBuffers];
+        param[lane] = weight<kHopeful>(i, lane);
+        FUSED_UNROLL
+        for (int b = 0; b < kBuffers; ++b)
+          state[b] = contains(Update::kKept, b) ? buffers_[b][i].get(lane) : 0;
+        update.apply(param[lane], grads_[i].get(lane), state);
+        scratch_.params[lane][i] = param[lane];
         FUSED_UNROLL
         for (int b = 0; b < kBuffers; ++b) {
-          state[lane][b] = contains(Update::kKept, b) ? buffers[b][i].get(lane) : 0;
+          if (contains(Update::kKept, b)) scratch_.state[b][lane][i] = state[b];
         }
-        update.apply(param[lane], grads[i].get(lane), state[lane]);
-        rounding[lane] = {update.stochastic, draw_for(param[lane], noise >> 16 * lane)};
       }
+      const uint32_t overwritten = kFormats.master ? params_[i].signs_if_not_finite() : 0;
+      doubts |= overwritten | -uint32_t{std::isunordered(param[0], param[1])};
+    }
+    return !kHopeful || (doubts & Pair::kSigns) == 0;
+  }
+
+  template <bool kHopeful, bool kStochastic>
+  FUSED_INLINE void round(uint32_t key, int64_t first) {
+    auto pair = static_cast<uint32_t>(first / 2);
+    FUSED_INDEPENDENT
+    for (size_t i = 0; i < pairs_; ++i) {
+      const uint32_t noise = noise_at(key, pair++, grads_[i].bits);
+      const float param[2] = {scratch_.params[0][i], scratch_.params[1][i]};
+      const Rounding rounding[2] = {{kStochastic, draw_for(kHopeful ? 0 : param[0], noise)},
+                                    {kStochastic, draw_for(kHopeful ? 0 : param[1], noise >> 16)}};
       if constexpr (kFormats.master) {
-        params[i].set([&](int lane) { return Master::weight(param[lane]); });
-        remainders[i].set([&](int lane) { return Master::remainder(param[lane]); });
+        params_[i].set([&](int lane) { return Master::weight<kHopeful>(param[lane]); });
+        remainders_[i].set([&](int lane) { return Master::remainder(param[lane]); });
       } else {
-        params[i].set([&](int lane) { return Bfloat16::store(param[lane], rounding[lane]); });
+        params_[i].set([&](int lane) { return Bfloat16::store(param[lane], rounding[lane]); });
       }
       FUSED_UNROLL
       for (int b = 0; b < kBuffers; ++b) {
         if (!contains(Update::kKept, b)) continue;
-        buffers[b][i].set([&](int lane) {
-          return is_coded(Update::format_of(b, kFormats))
-                     ? round_to_level(state[lane][b], rounding[lane].noise)
-                     : Bfloat16::store(state[lane][b], rounding[lane]);
+        buffers_[b][i].set([&](int lane) {
+          const float value = scratch_.state[b][lane][i];
+          return has_codes(b) ? round_to_level(value, rounding[lane].noise)
+                              : Bfloat16::store(value, rounding[lane]);
         });
       }
     }
-    if (update.rewrites_grad()) {
-      for (int i = 0; i < kPairs; ++i) {
-        grads[i].set(
-            [&](int lane) { return Bfloat16::store(update.unscale * grads[i].get(lane), {}); });
-      }
+  }
+
+  FUSED_INLINE void unscale_grads(float unscale) {
+    for (size_t i = 0; i < pairs_; ++i)
+      grads_[i].set([&](int lane) { return Bfloat16::store(unscale * grads_[i].get(lane), {}); });
+  }
+
+  FUSED_INLINE void store_codes(const Arrays& arrays, const Extras& extras, int64_t at) {
+    FUSED_UNROLL
+    for (int b = 0; b < kBuffers; ++b) {
+      if (contains(Update::kKept, b) && has_codes(b))
+        encode_codes(scratch_.levels[b], stored(b, arrays, extras), at, 2 * pairs_);
     }
   }
-}
 
-template <class Update>
-FUSED_INLINE bool is_ordinary(const Update& update) {
-  return update.stochastic && update.unscale == 1 && update.rule.l2 == 0;
-}
+ private:
+  FUSED_INLINE static bool has_codes(int b) { return is_coded(Update::format_of(b, kFormats)); }
 
-// Assigning what a branch has just tested gives it a copy of the loop in which that is a constant.
-template <class Update>
-FUSED_INLINE Update as_ordinary(Update update) {
-  update.stochastic = true;
-  update.unscale = 1;
-  update.rule.l2 = 0;
-  return update;
-}
+  FUSED_INLINE static Stored stored(int b, const Arrays& arrays, const Extras& extras) {
+    return stored_state<Update>(b, kFormats, arrays, extras);
+  }
+
+  FUSED_INLINE static Pair* pairs_at(void* array, int64_t at) {
+    return kCoded ? static_cast<Pair*>(array) + at / 2 : stream<Pair, kSize / 2>(array, at / 2);
+  }
+
+  template <bool kHopeful>
+  FUSED_INLINE float weight(size_t i, int lane) const {
+    if constexpr (!kFormats.master) return params_[i].get(lane);
+    const uint32_t seen = params_[i].half(lane);
+    const int32_t remainder = remainders_[i].signed_half(lane);
+    return kHopeful ? Master::join(seen, remainder) : Master::load(seen, remainder);
+  }
+
+  size_t pairs_;
+  Pair *params_, *remainders_, *grads_, *buffers_[kBuffers] = {};
+  Scratch& scratch_;
+};
 
 template <Formats kFormats, class Update>
-FUSED_INLINE void bfloat16_loop(Update update, const Arrays& arrays, void* master_bits,
-                                int64_t first, int64_t size) {
-  constexpr bool kCoded = is_coded(kFormats.state);
-  if (is_ordinary(update) && (kCoded || update.grad_factor == 1)) {
-    if constexpr (!kCoded) update.grad_factor = 1;
-    return pair_loop<kFormats>(as_ordinary(update), arrays, master_bits, first, size);
-  }
-  if (!kCoded && !update.stochastic) {
-    update.stochastic = false;
-    return pair_loop<kFormats>(update, arrays, master_bits, first, size);
-  }
-  update.stochastic = true;
-  pair_loop<kFormats>(update, arrays, master_bits, first, size);
-}
+FUSED_INLINE void pair_loop(const Update update, const Arrays arrays, const Extras extras,
+                            int64_t first, int64_t size) {
+  using Span = PairSpan<kFormats, Update>;
+  constexpr bool kHopeful = Span::kCoded;  // over a short span, the test costs what it saves
+  typename Span::Scratch scratch;
+  bool ordinary = update.is_ordinary();
+  for (int64_t at = 0; at < size; at += Span::kSize) {
+    Span span(arrays, extras, at, size - at, scratch);
+    // One failure ends the hope: a pruned tensor would fail in every span.
+    ordinary = ordinary && span.template apply<kHopeful>(update.as_ordinary());
+    if (!ordinary) span.template apply<false>(update);
 
-// Each stage covers several blocks, so that the processor overlaps the search for their scales.
-template <Formats kFormats, class Update>
-FUSED_INLINE void coded_pair_loop(const Update update, const Arrays arrays, const Extras extras,
-                                  int64_t first, int64_t size) {
-  constexpr int kSpan = 8 * kBlock;
-  alignas(64) uint16_t scratch[Update::kBuffers][kSpan];
-  for (int64_t at = 0; at < size; at += kSpan) {
-    const auto halves = [&](void* array) { return static_cast<uint16_t*>(array) + at; };
-    const int span = static_cast<int>(std::min<int64_t>(kSpan, size - at));
-    const auto each_coded = [&](auto visit) {
-      FUSED_UNROLL
-      for (int b = 0; b < Update::kBuffers; ++b) {
-        const Stored stored = stored_state<Update>(b, kFormats, arrays, extras);
-        if (contains(Update::kKept, b) && is_coded(stored.format)) visit(stored, scratch[b]);
-      }
-    };
-    Arrays part = {halves(arrays.param), halves(arrays.grad), {}};
-    for (int b = 0; b < Update::kBuffers; ++b) {
-      if (!contains(Update::kKept, b)) continue;
-      part.state[b] =
-          is_coded(Update::format_of(b, kFormats)) ? scratch[b] : halves(arrays.state[b]);
+    if (kHopeful && ordinary) {
+      span.template round<true, true>(update.key, first + at);
+    } else if (Span::kCoded || update.stochastic) {
+      span.template round<false, true>(update.key, first + at);
+    } else {
+      span.template round<false, false>(update.key, first + at);
     }
-    each_coded([&](Stored from, uint16_t* to) { decode_codes(from, at, span, to); });
-    bfloat16_loop<kFormats>(update, part, kFormats.master ? halves(extras.master_bits) : nullptr,
-                            first + at, span);
-    each_coded([&](Stored to, uint16_t* from) { encode_codes(from, to, at, span); });
+    if (update.rewrites_grad()) span.unscale_grads(update.unscale);
+    span.store_codes(arrays, extras, at);
   }
 }
 

@@ -7,9 +7,10 @@
 #include "formats/floats.h"
 #include "work.h"
 
-// Promises that iterations touch different memory, which the compiler cannot prove.
+// Promises that iterations touch different memory, which the compiler cannot prove. Clang would
+// unroll a short loop first, and then leave it scalar.
 #ifdef __clang__
-#define FUSED_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#define FUSED_INDEPENDENT _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
 #else
 #define FUSED_INDEPENDENT _Pragma("GCC ivdep")
 #endif
@@ -21,11 +22,16 @@ inline constexpr int kTile = 32;  // elements
 // Two 16-bit elements in a word: shifts then take the place of shuffles.
 static_assert(std::endian::native == std::endian::little);
 struct [[gnu::packed, gnu::may_alias]] Pair {
+  static constexpr uint32_t kSigns = 0x80008000;
+
   uint32_t bits;
 
   FUSED_INLINE uint32_t half(int lane) const { return lane ? bits >> 16 : bits & 0xffff; }
   FUSED_INLINE int32_t signed_half(int lane) const { return int32_t(bits << 16 * !lane) >> 16; }
   FUSED_INLINE float get(int lane) const { return Bfloat16::load(bits >> 16 * lane); }
+
+  // Adding 1 to the highest exponent carries into the sign.
+  FUSED_INLINE uint32_t signs_if_not_finite() const { return (bits & ~kSigns) + 0x00800080; }
 
   template <class HalfAt>
   FUSED_INLINE void set(HalfAt half_at) {

@@ -96,16 +96,16 @@ class Operand {
   template <class Code>
   __device__ __forceinline__ void encode_codes(const Values& values, const Roundings& rounding) {
     uint16_t rounded[kElements];
-    int top = 0;
+    int least = UINT16_MAX;
     FUSED_UNROLL
     for (int i = 0; i < kElements; ++i) {
       rounded[i] = round_to_level(float(values[i]), rounding[i].noise);
-      top = max(top, Code::rank(rounded[i]));
+      least = min(least, int{Code::depth(rounded[i])});
     }
     FUSED_UNROLL
     for (int lane = 1; lane < kLanesPerBlock; lane *= 2)
-      top = max(top, __shfl_xor_sync(~0u, top, lane));
-    scale_ = Code::scale_for(static_cast<int16_t>(top));
+      least = min(least, __shfl_xor_sync(~0u, least, lane));
+    scale_ = Code::scale_for(static_cast<uint16_t>(least));
     packet_.template fill<uint8_t>([&](int i) { return Code::encode(rounded[i], scale_); });
   }
 

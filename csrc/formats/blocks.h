@@ -24,28 +24,31 @@ template <bool kSigned>
 struct Codes {
   // The highest code stands for infinity and NaN, which therefore leave the scale alone.
   static constexpr int16_t kNotFinite = kSigned ? 127 : 255;
-  static constexpr int16_t kInfinity = 0x7f80, kHeadroom = 0x8000 - kInfinity;
+  static constexpr int16_t kInfinity = 0x7f80;
 
-  FUSED_INLINE static int16_t level(uint16_t rounded) { return (rounded & 0x7fff) >> 4; }
-
-  // Grows with the level, but wraps to a negative number for infinity and NaN.
-  FUSED_INLINE static int16_t rank(uint16_t rounded) {
-    return static_cast<int16_t>((rounded & 0x7fff) + kHeadroom);
+  FUSED_INLINE static uint16_t magnitude(uint16_t rounded) {
+    return kSigned ? rounded & 0x7fff : rounded;
   }
 
-  FUSED_INLINE static int16_t scale_for(int16_t top_rank) {
-    const int scale = ((top_rank - kHeadroom) >> 4) - (kNotFinite - 1);
+  // The distance below the largest finite value, which wraps around for infinity and NaN. x86 has
+  // one instruction for the least of unsigned numbers, and none for the greatest.
+  FUSED_INLINE static uint16_t depth(uint16_t rounded) {
+    return static_cast<uint16_t>(kInfinity - 1 - magnitude(rounded));
+  }
+
+  FUSED_INLINE static int16_t scale_for(uint16_t least_depth) {
+    const int scale = ((kInfinity - 1 - least_depth) >> 4) - (kNotFinite - 1);
     return static_cast<int16_t>(scale > 0 ? scale : 0);
   }
 
   // Below the block's range, a first moment falls to zero and a second moment stays at the lowest
   // code. Both shrink the update, so none can explode.
-  FUSED_INLINE static uint8_t encode(uint16_t rounded, int16_t scale) {
-    const int16_t own = level(rounded), lowest = kSigned ? 0 : own < 1 ? own : 1;
+  FUSED_INLINE static uint16_t encode(uint16_t rounded, int16_t scale) {
+    const int16_t own = magnitude(rounded) >> 4, lowest = kSigned ? 0 : own < 1 ? own : 1;
     const auto above = static_cast<int16_t>(own - scale);
     const int16_t raised = above > lowest ? above : lowest;
     const int16_t code = raised < kNotFinite ? raised : kNotFinite;
-    return static_cast<uint8_t>(kSigned ? code | (rounded >> 8 & 0x80) : code);
+    return static_cast<uint16_t>(kSigned ? code | (rounded >> 8 & 0x80) : code);
   }
 
   // Gives a bfloat16. Comparing the codes themselves would make compilers mix 8 and 16-bit lanes.

@@ -47,7 +47,7 @@ T __shfl_xor_sync(unsigned, T value, int lane) {
   return static_cast<T>(exchange_in_warp(value, lane));
 }
 
-inline int max(int a, int b) { return a > b ? a : b; }
+inline int min(int a, int b) { return a < b ? a : b; }
 
 using cudaStream_t = struct Stream*;
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
