@@ -8,8 +8,10 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, StateDict
 
 from fused_optim import _checks, _fallback, _options, _state
+from fused_optim._checks import Unusable
+from fused_optim._layout import Layout, Layouts
 from fused_optim._routes import Group, why_no_kernel
-from fused_optim._state import Layout, State
+from fused_optim._state import State
 
 if TYPE_CHECKING:
     from fused_optim._base import FusedOptimizer
@@ -37,8 +39,11 @@ def _exported(live: State, optimizer: Any, group_index: int, index: int) -> Stat
     # Decoded, 8-bit state shards as its parameter does, and torch's class can resume from it.
     for name in optimizer._algorithm.buffers:
         if _state.code_keys(name)[0] in state:
-            with _checks.naming("Cannot save", optimizer.param_groups, group_index, index):
+            try:
                 _state.check_codes(state, name, param)
+            except Unusable as cause:
+                what = cause.naming(optimizer.param_groups, group_index, index)
+                raise RuntimeError(f"Cannot save {what}") from None
             state[name] = _state.take_values(state, name, param)
     if "master_bits" in state:  # neither gloo nor NCCL can gather int16
         state["master_bits"] = state["master_bits"].int()
@@ -69,14 +74,16 @@ class Loading:
         ]
         repaired = self._repaired(saved_groups)
 
-        states = dict(checkpoint["state"])
+        states, layouts = dict(checkpoint["state"]), Layouts(self.optimizer)
         for group_index, saved in enumerate(saved_groups):
             params, group = groups[group_index]["params"], repaired[group_index]
             for index, (param, key) in enumerate(zip(params, saved["params"], strict=True)):
-                with _checks.naming(
-                    "The checkpoint does not fit", groups, group_index, index, ValueError
-                ):
-                    rest = self._take(checkpoint["state"].get(key, {}), param, group)
+                layout = layouts.of(param, group)
+                try:
+                    rest = self._take(checkpoint["state"].get(key, {}), param, layout)
+                except Unusable as cause:
+                    what = cause.naming(groups, group_index, index)
+                    raise ValueError(f"The checkpoint does not fit {what}") from None
                 if rest:
                     states[key] = rest
                 else:
@@ -111,9 +118,8 @@ class Loading:
             _options.check(group)
         return repaired
 
-    def _take(self, state: State, param: Tensor, group: Group) -> State:
+    def _take(self, state: State, param: Tensor, layout: Layout) -> State:
         """Keeps the entries that are ours, made ready for `param`, and returns the others."""
-        layout = Layout(self.optimizer, param, group)
         layout.check_keys(state)
         rest, kept = dict(state), self.buffers.setdefault(param, {})
         for name in layout.known:
@@ -123,7 +129,7 @@ class Loading:
                 _checks.check_shape(values, f"state {name!r}", param)
             # Master bits that have been through torch's own class have been cast, and so are lost.
             if not (name == "master_bits" and values.is_floating_point()):
-                kept |= layout.stored(name, values)
+                kept |= layout.stored(name, values, param)
         if "ema_step" in rest:
-            kept["ema_step"] = _state.as_count(rest.pop("ema_step"), param, group)
+            kept["ema_step"] = _state.as_count(rest.pop("ema_step"), param, layout.group)
         return rest

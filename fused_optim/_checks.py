@@ -1,34 +1,22 @@
 """What makes a parameter, its gradient or its state unusable."""
 
-import contextlib
-from collections.abc import Iterator
 from numbers import Real
 
 import torch
 from torch import Tensor
 
+import _fused_optim
 from fused_optim._routes import Group
 from fused_optim._tensors import acts_as_plain_tensor, is_dtensor, local
 
 
 class Unusable(Exception):
-    """Says what is wrong with a parameter. `naming` adds the parameter's name."""
+    """Says what is wrong with a parameter."""
 
-
-@contextlib.contextmanager
-def naming(
-    prefix: str,
-    groups: list[Group],
-    group_index: int,
-    index: int,
-    error: type[Exception] = RuntimeError,
-) -> Iterator[None]:
-    try:
-        yield
-    except Unusable as cause:
+    def naming(self, groups: list[Group], group_index: int, index: int) -> str:
         names = groups[group_index].get("param_names", ())
         name = repr(names[index]) if index < len(names) else f"{index} of group {group_index}"
-        raise error(f"{prefix} parameter {name}: {cause}") from None
+        return f"parameter {name}: {self}"
 
 
 def check_not_capturing(param: Tensor) -> None:
@@ -69,7 +57,10 @@ def check_beside(tensor: Tensor, what: str, param: Tensor) -> None:
 
 def check_memory(tensor: Tensor, what: str, written: bool = True) -> None:
     tensor = local(tensor)
-    if tensor.layout != torch.strided or tensor.numel() == 0 or tensor._is_zerotensor():
+    if tensor.layout != torch.strided:
+        return
+    is_dense = (tensor.is_cpu or tensor.is_cuda) and _fused_optim.lines_up(tensor, tensor)
+    if is_dense or tensor.numel() == 0 or tensor._is_zerotensor():
         return
     if acts_as_plain_tensor(tensor) and tensor.untyped_storage().nbytes() == 0:
         raise Unusable(f"the storage of {what} has been freed")

@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 import _fused_optim
 from fused_optim._base import FusedOptimizer
 from fused_optim._checks import Unusable
+from fused_optim._layout import Layouts
 from fused_optim._routes import Group
 from fused_optim._tensors import is_dtensor, local, widened
 from fused_optim._vetting import vet
@@ -58,8 +59,9 @@ def _bytes(tensor: Tensor) -> int:
 def _path(optimizer: Optimizer, param: Tensor, group: Group) -> tuple[str, str]:
     if not isinstance(optimizer, FusedOptimizer):
         return "torch's code", f"{type(optimizer).__name__} is not a fused_optim class"
+    layout, state = Layouts(optimizer).of(param, group), optimizer.state.get(param, {})
     try:
-        layout, reason = vet(optimizer, param, group)
+        reason = vet(param, state, layout)
     except Unusable as cause:
         return "refused", str(cause)
     if reason:
@@ -68,7 +70,6 @@ def _path(optimizer: Optimizer, param: Tensor, group: Group) -> tuple[str, str]:
         kernel = f"CUDA kernel ({torch.cuda.get_device_name(param.device)})"
     else:
         kernel = f"CPU kernel ({_fused_optim.instruction_set()})"
-    state = optimizer.state.get(param, {})
     arrays = [local(state[name]) for name in layout.arrays if state.get(name) is not None]
     if reason := _why_staged(param, arrays):
         return f"staged copy, {kernel}", reason

@@ -12,9 +12,10 @@ from torch._compile import _disable_dynamo
 import _fused_optim
 from fused_optim import _checks, _fallback, _state
 from fused_optim._checks import Unusable
+from fused_optim._layout import Layout, Layouts
 from fused_optim._staging import Staged
-from fused_optim._state import Layout, State
-from fused_optim._tensors import is_dtensor, local
+from fused_optim._state import State
+from fused_optim._tensors import local
 from fused_optim._vetting import vet
 
 if TYPE_CHECKING:
@@ -31,8 +32,11 @@ def complete(
     with torch.no_grad():
         plan = Plan(optimizer, work)
         for slot, group_index, index in work.gaps():
-            with _checks.naming("Cannot update", optimizer.param_groups, group_index, index):
+            try:
                 plan.add(slot, group_index, index)
+            except Unusable as cause:
+                what = cause.naming(optimizer.param_groups, group_index, index)
+                raise RuntimeError(f"Cannot update {what}") from None
         # A kernel skips a step by itself. New state and torch's code need the answer on the host.
         if (plan.new_state or plan.for_torch) and found_inf is not None and found_inf:
             return
@@ -43,6 +47,7 @@ class Plan:
     def __init__(self, optimizer: "FusedOptimizer", work: _fused_optim.WorkList) -> None:
         self.optimizer = optimizer
         self.work = work
+        self.layouts = Layouts(optimizer)
         self.new_state: dict[Tensor, State] = {}
         self.staged: dict[int, Staged] = {}
         self.for_torch: dict[int, list[Tensor]] = {}
@@ -53,8 +58,8 @@ class Plan:
         group = self.optimizer.param_groups[group_index]
         param = group["params"][index]
         state = self.optimizer.state.get(param, {})
-        layout, reason = vet(self.optimizer, param, group)
-        if reason is None:
+        layout = self.layouts.of(param, group)
+        if (reason := vet(param, state, layout)) is None:
             self._add_for_kernel(slot, param, layout, state)
         else:
             _fallback.warn_of_rounding(param, group, reason)
@@ -63,28 +68,33 @@ class Plan:
             self.for_torch.setdefault(group_index, []).append(param)
 
     def _add_for_kernel(self, slot: int, param: Any, layout: Layout, state: State) -> None:
-        fresh = not all(_state.holds(state, name) for name in layout.buffers)
-        ready = layout.completed(self.new_state.get(param, state))  # it may be listed twice
+        fresh = not (state and all(_state.holds(state, name) for name in layout.buffers))
+        ready = layout.completed(self.new_state.get(param, state), param)  # it may be listed twice
         if ready is not state:
             self.new_state[param] = ready
-        arrays = {name: ready[name] for name in layout.arrays if name in ready}
-        others = {key: value for key, value in ready.items() if key not in arrays}
-
         grad = param.grad
-        if is_dtensor(param):
-            self.wrappers.append(param)
-            for name, array in arrays.items():
-                if array.placements != param.placements:
-                    raise Unusable(f"state {name!r} is not sharded as the parameter is")
-                arrays[name] = local(array)
-                _checks.check_shape(arrays[name], f"state {name!r}", local(param))
-            if grad.placements != param.placements:  # such as a partial sum
-                self.copied_grads.append(grad)
-                grad = grad.redistribute(placements=param.placements)
-
-        if not self.work.fill(slot, local(param), local(grad), others | arrays, fresh):
+        if not layout.is_plain:
+            param, grad, ready = self._shards(param, layout, ready)
+        if not self.work.fill(slot, param, grad, ready, fresh):
+            arrays = {name: ready[name] for name in layout.arrays if name in ready}
+            others = {key: value for key, value in ready.items() if key not in arrays}
             every_row = bool(layout.group.get("momentum")) or "ema" in arrays
-            self.staged[slot] = Staged(local(param), local(grad), arrays, others, fresh, every_row)
+            self.staged[slot] = Staged(param, grad, arrays, others, fresh, every_row)
+
+    def _shards(self, param: Any, layout: Layout, state: State) -> tuple[Tensor, Tensor, State]:
+        """This rank's part of a DTensor, of its gradient and of its state."""
+        self.wrappers.append(param)
+        shards = dict(state)
+        for name in filter(state.__contains__, layout.arrays):
+            if state[name].placements != param.placements:
+                raise Unusable(f"state {name!r} is not sharded as the parameter is")
+            shards[name] = local(state[name])
+            _checks.check_shape(shards[name], f"state {name!r}", local(param))
+        grad = param.grad
+        if grad.placements != param.placements:  # such as a partial sum
+            self.copied_grads.append(grad)
+            grad = grad.redistribute(placements=param.placements)
+        return local(param), local(grad), shards
 
     def run(self, grad_scale: Tensor | None) -> None:
         for param, ready in self.new_state.items():

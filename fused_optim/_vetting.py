@@ -1,33 +1,34 @@
 """Decides whether a parameter can be updated, before anything is written."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import torch
+from torch import Tensor
 
 import _fused_optim
 from fused_optim import _checks
 from fused_optim._checks import Unusable
+from fused_optim._layout import Layout
 from fused_optim._options import value_in
-from fused_optim._routes import Group, additions_of, why_no_kernel
-from fused_optim._state import Layout
+from fused_optim._routes import additions_of, why_no_kernel
+from fused_optim._state import State
 from fused_optim._tensors import HALF_DTYPES
 
-if TYPE_CHECKING:
-    from fused_optim._base import FusedOptimizer
 
-
-def vet(optimizer: "FusedOptimizer", param: Any, group: Group) -> tuple[Layout, str | None]:
-    """The state that `param` needs, and why torch's code must update it, if it must.
-
-    Raises Unusable if nothing can.
-    """
-    layout = Layout(optimizer, param, group)
-    layout.check(optimizer.state.get(param, {}))
-    _checks.check_memory(param, "the parameter")
-    if param.grad is not None:
-        _check_gradient(optimizer, param, group)
+def vet(param: Any, state: State, layout: Layout) -> str | None:
+    """Why torch's code must update `param`, if it must. Raises Unusable if nothing can."""
+    group, grad, reason = layout.group, param.grad, None
+    layout.check(state, param)
+    is_plain = layout.is_plain and type(grad) is Tensor and grad.layout == torch.strided
+    if not (is_plain and _fused_optim.lines_up(param, grad)):
+        _checks.check_memory(param, "the parameter")
+        if grad is not None:
+            _check_gradient(param, layout)
+        reason = why_no_kernel(param, group, grad)
     if value_in(group, "master_weights") and param.dtype in HALF_DTYPES:
         raise Unusable("master_weights needs bfloat16: float16 is not half of a float32")
 
-    if reason := why_no_kernel(param, group, param.grad):
+    if reason:
         for name in additions_of(param, group):
             raise Unusable(f"it needs torch's code ({reason}), which has no {name}={group[name]}")
     elif param.is_cuda and not _fused_optim.cuda_targets:
@@ -35,10 +36,11 @@ def vet(optimizer: "FusedOptimizer", param: Any, group: Group) -> tuple[Layout, 
             "it is on a GPU, but fused_optim was built without CUDA. Rebuild it "
             "with `FUSED_OPTIM_CUDA=ON pip install --force-reinstall --no-deps .`"
         )
-    return layout, reason
+    return reason
 
 
-def _check_gradient(optimizer: "FusedOptimizer", param: Any, group: Group) -> None:
+def _check_gradient(param: Any, layout: Layout) -> None:
+    optimizer, group = layout.optimizer, layout.group
     _checks.check_beside(param.grad, "the gradient", param)
     _checks.check_memory(param.grad, "the gradient", written=False)
     if param.grad.is_sparse and not param.is_sparse:

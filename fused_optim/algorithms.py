@@ -15,6 +15,7 @@ from typing_extensions import Unpack
 from _fused_optim import algorithms
 from fused_optim import _state
 from fused_optim._base import FusedOptimizer
+from fused_optim._layout import Layouts
 from fused_optim._options import Options
 
 __all__ = ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "RAdam", "RMSprop"]
@@ -168,10 +169,11 @@ class Adagrad(FusedOptimizer, torch.optim.Adagrad):
         )  # fmt: skip
         self._add_options(options, fused)
         # Torch's class has made the sums already, in each parameter's own dtype.
+        layouts = Layouts(self)
         for group in self.param_groups:
             for param in group["params"]:
                 if _state.buffer_dtype(param, group) != param.dtype:
-                    self.state[param] |= _state.Layout(self, param, group).stored("sum", None)
+                    self.state[param] |= layouts.of(param, group).stored("sum", None, param)
 
     def _initial_state(self) -> float:
         return float(self.defaults["initial_accumulator_value"])
