@@ -14,12 +14,10 @@ OURS, DEFAULT, LIMIT, COMPILED = "ours", "default", "limit", "compiled"
 PLAIN = "plain"  # our own step on ordinary tensors of the same shapes
 
 
-def optimizers(
-    algorithm: Algorithm, params: list[Any], apart: bool = False, modes: list[str] | None = None
-) -> dict[str, Any]:
+def optimizers(algorithm: Algorithm, params: list[Any], apart: bool = False) -> dict[str, Any]:
     """All work on the same weights and gradients, so that none has better-placed memory.
 
-    With `apart`, each parameter is a group. `modes` leaves out torch's other modes.
+    With `apart`, each parameter is a group.
     """
 
     def grouped(params: list[Any]) -> list[Any]:
@@ -28,7 +26,7 @@ def optimizers(
     rivals = {
         name: algorithm.build(torch.optim, grouped(for_torch(algorithm, params, name)), **mode)
         for name, mode in algorithm.torch_modes(params[0].device).items()
-        if name in (modes or [name]) and not (name == "fused" and params[0].is_complex())
+        if not (name == "fused" and params[0].is_complex())
     }
     return {OURS: algorithm.build(fused_optim, grouped(params)), **rivals}
 

@@ -10,9 +10,8 @@ from benchmarks.contenders import OURS
 from benchmarks.models import parameters
 
 MAX_NORM, DECAY = 1.0, 0.999
-each_model = pytest.mark.parametrize(
-    "model", ["logreg", "mlp", "lora", "resnet50", "gpt2", "llama1b"]
-)
+SETS = ["logreg", "mlp", "lora", "resnet50", "gpt2"]
+LARGER = ["gpt2-medium", "llama1b"]
 
 
 def clip_and_step(params, average=False):
@@ -30,15 +29,16 @@ def clip_and_step(params, average=False):
     return step
 
 
-@each_model
+@pytest.mark.parametrize("model", SETS + LARGER)
 def test_clip_and_average(compare, device, model, shapes):
     params = parameters(shapes, device)
     ours = fused_optim.AdamW(params, max_grad_norm=MAX_NORM, ema_decay=DECAY)
     calls = {OURS: ours.step, "fused": clip_and_step(params, average=True)}
-    compare("Clip, AdamW and average in float32", (model,), calls)
+    table = "Clip, AdamW and average in float32" + ", larger models" * (model in LARGER)
+    compare(table, (model,), calls)
 
 
-@pytest.mark.parametrize("model", ["gpt2", "llama1b"])
+@pytest.mark.parametrize("model", ["gpt2", *LARGER])
 @pytest.mark.parametrize("state", ["int8", "bfloat16"])
 def test_master_bits_against_float32(compare, device, model, shapes, state):
     ours = fused_optim.AdamW(
@@ -58,7 +58,7 @@ PEERS = {
 }
 
 
-@each_model
+@pytest.mark.parametrize("model", [*SETS, "llama1b"])
 @pytest.mark.parametrize("peer", PEERS)
 def test_int8_peers(compare, device, peer, model, shapes):
     module, class_name, settings = PEERS[peer]

@@ -1,10 +1,13 @@
 """The step on inputs that the kernels were not tuned to."""
 
+import os
+
 import pytest
 import torch
 
 import _fused_optim
 from benchmarks import contenders
+from benchmarks.contenders import OURS
 from benchmarks.models import MODELS, parameters
 from fused_optim._suite import ALGORITHMS
 from tests.harness import threads
@@ -71,7 +74,13 @@ def test_narrower_instruction_sets(compare, device, instruction_set):
         _fused_optim.use_instruction_set(_fused_optim.instruction_sets()[0])
 
 
-def test_large_model(compare, device):
-    params, adamw = parameters(MODELS["gpt2-medium"], device), ALGORITHMS["AdamW"]
-    calls = contenders.steps(adamw, params, modes=["fused"])  # the others' state would not fit
-    compare(TABLE, ("AdamW", "gpt2-medium"), calls)
+def test_ten_times_gpt2(compare, device):
+    """One state serves both, since two would not fit."""
+    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 23 * 2**30:
+        pytest.skip("this needs 23 GiB of memory")
+    params = parameters(MODELS["llama1b"], device)
+    optimizers = contenders.optimizers(ALGORITHMS["AdamW"], params)
+    optimizers[OURS].step()
+    optimizers["fused"].state = optimizers[OURS].state
+    calls = {name: optimizers[name].step for name in (OURS, "fused")}
+    compare(TABLE, ("AdamW", "llama1b"), calls)
