@@ -1,9 +1,7 @@
 """Swaps the averaged weights in and out."""
 
 import contextlib
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -19,36 +17,26 @@ if TYPE_CHECKING:
     from fused_optim._base import FusedOptimizer
 
 
-@dataclass
-class Batch:
-    """Parameters of one class, dtype and device, which torch can copy in one call."""
-
-    params: list[Tensor] = field(default_factory=list)
-    averages: list[Tensor] = field(default_factory=list)
-
-
 @contextlib.contextmanager
 def swapped_in(optimizer: "FusedOptimizer") -> Iterator[None]:
-    batches = _batches(optimizer)
-    with torch.no_grad():
-        weights = [[param.clone() for param in batch.params] for batch in batches]
+    averages = _averages(optimizer)
+    weights = {param: param.detach().clone() for param in averages}
     status = optimizer._status
     was_in, status.average_is_in = status.average_is_in, True
     try:
-        _assign(batches, [batch.averages for batch in batches])
+        _assign(averages)
         yield
     finally:
-        _assign(batches, weights)
+        _assign(weights)
         status.average_is_in = was_in
 
 
-def _batches(optimizer: "FusedOptimizer") -> list[Batch]:
+def _averages(optimizer: "FusedOptimizer") -> dict[Tensor, Tensor]:
     groups = optimizer.param_groups
     averaged = [index for index, group in enumerate(groups) if is_changed(group, "ema_decay")]
     if not averaged:
         raise RuntimeError("ema_weights() needs an optimizer with ema_decay")
-    batches: defaultdict[object, Batch] = defaultdict(Batch)
-    layouts = Layouts(optimizer)
+    averages, layouts = {}, Layouts(optimizer)
     for group_index in averaged:
         for index, param in enumerate(groups[group_index]["params"]):
             state = optimizer.state.get(param, {})
@@ -60,10 +48,8 @@ def _batches(optimizer: "FusedOptimizer") -> list[Batch]:
                 except Unusable as cause:
                     what = cause.naming(groups, group_index, index)
                     raise RuntimeError(f"Cannot use the average of {what}") from None
-            batch = batches[type(param), param.dtype, param.device]
-            batch.params.append(param)
-            batch.averages.append(average)
-    return list(batches.values())
+            averages[param] = average
+    return averages
 
 
 def _is_plainly_sound(average: Tensor, param: Tensor) -> bool:
@@ -74,11 +60,8 @@ def _is_plainly_sound(average: Tensor, param: Tensor) -> bool:
     )
 
 
-def _assign(batches: list[Batch], values: list[list[Tensor]]) -> None:
-    with torch.no_grad():
-        for batch, sources in zip(batches, values, strict=True):
-            if type(batch.params[0]) in (Tensor, torch.nn.Parameter):
-                torch._foreach_copy_(batch.params, sources)
-                continue
-            for param, source in zip(batch.params, sources, strict=True):
-                param.copy_(source)
+@torch.no_grad()
+def _assign(values: Mapping[Tensor, Tensor]) -> None:
+    # Not _foreach_copy_, which refuses lazy conjugates and would race on shared memory.
+    for param, value in values.items():
+        param.copy_(value)

@@ -59,10 +59,12 @@ def check_memory(tensor: Tensor, what: str, written: bool = True) -> None:
     tensor = local(tensor)
     if tensor.layout != torch.strided:
         return
-    is_dense = (tensor.is_cpu or tensor.is_cuda) and _fused_optim.lines_up(tensor, tensor)
-    if is_dense or tensor.numel() == 0 or tensor._is_zerotensor():
+    is_plain = acts_as_plain_tensor(tensor)
+    if is_plain and (tensor.is_cpu or tensor.is_cuda) and _fused_optim.lines_up(tensor, tensor):
         return
-    if acts_as_plain_tensor(tensor) and tensor.untyped_storage().nbytes() == 0:
+    if tensor.numel() == 0 or tensor._is_zerotensor():
+        return
+    if is_plain and tensor.untyped_storage().nbytes() == 0:
         raise Unusable(f"the storage of {what} has been freed")
     dimensions = zip(tensor.shape, tensor.stride(), strict=True)
     if written and any(size > 1 and stride == 0 for size, stride in dimensions):

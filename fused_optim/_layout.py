@@ -38,6 +38,7 @@ class Layouts:
         shard = local(param)
         codes = (
             group.get("state_dtype") is torch.int8
+            and not torch.nn.parameter.is_lazy(param)
             and shard.numel() >= _fused_optim.least_coded_size
         )
         kind = (id(group), type(param), type(shard), param.dtype, param.device, param.layout, codes)

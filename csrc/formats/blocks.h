@@ -26,6 +26,7 @@ struct Codes {
   static constexpr int16_t kNotFinite = kSigned ? 127 : 255;
   static constexpr int16_t kInfinity = 0x7f80;
 
+  // A negative second moment, whose root is NaN, counts as not finite.
   FUSED_INLINE static uint16_t magnitude(uint16_t rounded) {
     return kSigned ? rounded & 0x7fff : rounded;
   }
