@@ -43,7 +43,7 @@ struct [[gnu::packed, gnu::may_alias]] Pair {
 // hardware prefetcher alone falls short.
 template <class Element, int kElements>
 FUSED_INLINE Element* stream(const void* array, int64_t first) {
-  constexpr int kCacheLine = 64, kAhead = 512;
+  constexpr int kCacheLine = 64, kAhead = 384;
   Element* const elements = static_cast<Element*>(const_cast<void*>(array)) + first;
   FUSED_UNROLL
   for (size_t at = 0; at < kElements * sizeof(Element); at += kCacheLine) {

@@ -157,3 +157,13 @@ def test_copy_made_inside_the_block_is_not_stuck_in_it(device):
         copied = copy.deepcopy(run.opt)
     run.opt = copied
     check_steps(run, 1)
+
+
+def test_swap_reaches_a_lazily_conjugated_parameter(run):
+    param = torch.nn.Parameter(run.values((8,), torch.complex64).conj())
+    run.start([param], ema_decay=0.9)
+    run.step(2)
+    before = param.detach().clone()
+    with run.opt.ema_weights():
+        assert torch.equal(param, run.opt.state[param]["ema"])
+    assert torch.equal(param, before)

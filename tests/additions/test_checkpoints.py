@@ -164,3 +164,16 @@ def test_step_with_lr_zero_creates_all_state_and_keeps_the_weights(
     run.step(layout=torch.zeros_like)
     assert weight_bits(run) == before
     assert list(map(set, saved_states(run.opt))) == list(map(set, saved_states(trained.opt)))
+
+
+def test_8_bit_checkpoint_loads_before_a_lazy_module_has_its_weights(device):
+    run = started(ADAM, device, torch.float32, [(64, 64)], state_dtype=torch.int8)
+    run.step(2)
+    layer = nn.LazyLinear(64, bias=False, device=device)
+    opt = ADAM.build(layer.parameters(), state_dtype=torch.int8)
+    opt.load_state_dict(through_disk(run.opt.state_dict()))
+    layer.load_state_dict({"weight": run.params[0]})
+    run.step()
+    layer.weight.grad = run.params[0].grad
+    opt.step()
+    assert torch.equal(layer.weight, run.params[0])

@@ -9,6 +9,7 @@ from tests.additions.formats import (
     assert_same_future,
     each_class,
     full_weights,
+    saved_states,
     started,
     weight_bits,
 )
@@ -119,3 +120,26 @@ def test_infinite_weight_stays_infinite(device):
     before = weight_bits(run)
     run.step()
     assert weight_bits(run) == before
+
+
+@cases("value", [0.0, torch.inf, -torch.inf, torch.nan])
+@cases("where", ["weight", "gradient"])
+@each_class
+def test_a_few_odd_values_give_the_bits_of_the_general_kernel(algorithm, device, where, value):
+    """The CPU's own loop for 8-bit state leaves out its guards until it meets such a value."""
+    options = {"master_weights": True, "state_dtype": torch.int8, "weight_decay": 0}
+    found = []
+    for average in ({}, {"ema_decay": 0.5}):
+        run = started(algorithm, device, torch.bfloat16, [(4200,)], **options, **average)
+        run.step(2)
+        run.set_grads()
+        (param,) = run.params
+        odd = run.opt.state[param]["master_bits"] < 0
+        odd[:1500] = odd[1520:] = False
+        assert odd.any()
+        (param.detach() if where == "weight" else param.grad)[odd] = value
+        run.apply()
+        run.step()
+        state = saved_states(run.opt)[0]
+        found.append([full_weights(run.opt, param), *(state[name] for name in algorithm.buffers)])
+    torch.testing.assert_close(*found, rtol=0, atol=0, equal_nan=True)
