@@ -45,7 +45,7 @@ def test_misaligned_gradients(compare, device, name, dtype):
 
 @pytest.mark.parametrize(
     ("model", "dtype"),
-    [("lora7b", "float32"), ("resnet50", "float16"), ("resnet50", "float64")],
+    [("lora7b", "float32"), ("resnet50", "float16"), ("gpt2", "float16"), ("resnet50", "float64")],
 )
 def test_other_inputs(compare, device, model, shapes, dtype):
     algorithm, params = ALGORITHMS["Adam"], parameters(shapes, device, getattr(torch, dtype))

@@ -8,7 +8,7 @@ namespace {
 
 constexpr Extras kNoExtras = {};
 
-// fused_optim/_state.py creates the state that this expects.
+// fused_optim/_layout.py creates the state that this expects.
 Formats formats_for(const View& weights, const View& gradient, const GroupSettings& group) {
   const Format param = weights.format();
   // The second moment of float16 would underflow.
