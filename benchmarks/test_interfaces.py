@@ -1,5 +1,6 @@
 """What users call besides an ordinary step, with AdamW."""
 
+import io
 import subprocess
 import sys
 from functools import partial
@@ -58,6 +59,26 @@ def test_load_state_dict(compare, device, model, shapes):
     optimizers = started(parameters(shapes, device))
     calls = {name: partial(o.load_state_dict, o.state_dict()) for name, o in optimizers.items()}
     compare(TABLE, ("load_state_dict", model), calls)
+
+
+@pytest.mark.parametrize("model", ["vit"])
+def test_checkpoint_with_8_bit_state(compare, device, model, shapes):
+    """Through memory and back, against torch's float32 state."""
+    params = parameters(shapes, device)
+    optimizers = {
+        OURS: fused_optim.AdamW(params, state_dtype=torch.int8),
+        "fused": torch.optim.AdamW(params, fused=True),
+    }
+
+    def save_and_load(optimizer):
+        torch.save(optimizer.state_dict(), file := io.BytesIO())
+        file.seek(0)
+        optimizer.load_state_dict(torch.load(file))
+
+    for optimizer in optimizers.values():
+        optimizer.step()
+    calls = {name: partial(save_and_load, optimizer) for name, optimizer in optimizers.items()}
+    compare(TABLE, ("save and load 8-bit state", model), calls)
 
 
 @each_model

@@ -1,11 +1,18 @@
-"""Converts 8-bit state to and from ordinary tensors. csrc/formats/blocks.h defines the format."""
+"""Converts 8-bit state to and from ordinary tensors. csrc/formats/blocks.h defines the format.
+
+Masks are int16 zeros and ones: on the CPU, torch's `where` and comparisons are many times slower.
+"""
+
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from _fused_optim import block
+from _fused_optim import block, lines_up
 
 INFINITE_LEVEL = 0x7F8
+# Elements converted at once. The temporaries are then small, and on the CPU stay in the cache.
+CPU_PART, GPU_PART = 2**19, 2**25
 
 
 def blocks_in(tensor: Tensor) -> int:
@@ -19,37 +26,48 @@ def zeros(like: Tensor, signed: bool) -> tuple[Tensor, Tensor]:
 
 def encode(values: Tensor, like: Tensor, signed: bool) -> tuple[Tensor, Tensor]:
     """Codes in the layout of `like`, rounded to nearest, and their scales."""
-    codes, _ = zeros(like, signed)
+    codes, scales = zeros(like, signed)
+    if not (values.dtype == torch.bfloat16 and lines_up(codes, values)):
+        values = torch.empty_like(codes, dtype=torch.float32).copy_(values)
     not_finite = 127 if signed else 255
-    bits = _in_blocks(torch.empty_like(codes, dtype=torch.float32).copy_(values)).view(torch.int32)
-    level = ((bits & 0x7FFFFFFF).clamp_(max=INFINITE_LEVEL << 20) + (1 << 19)) >> 20
-    finite = level < INFINITE_LEVEL
-    scales = ((level * finite).amax(dim=1, keepdim=True) - (not_finite - 1)).clamp_(min=0)
-    code = (level - scales).clamp_(min=0 if signed else 1) * (level != 0)
-    code = code.where(finite, not_finite)
-    if signed:
-        code |= bits >> 24 & 0x80
-    _in_memory(codes).view(torch.uint8).copy_(code.flatten()[: codes.numel()])
-    return codes, scales.flatten().to(torch.int16)
+    for part, part_codes, part_scales in _in_parts(values.detach(), codes, scales):
+        # Cutting a float32 to its upper half does not change its nearest level.
+        bits = part.view(torch.int16)
+        bits = _in_blocks(bits if part.element_size() == 2 else bits[1::2])
+        level = ((bits & 0x7FFF).clamp_(max=INFINITE_LEVEL << 4) + 8) >> 4
+        finite = (INFINITE_LEVEL - level).sign_()
+        scale = ((level * finite).amax(dim=1, keepdim=True) - (not_finite - 1)).clamp_(min=0)
+        code = (level - scale).clamp_(min=0 if signed else 1) * level.sign()
+        code = torch.maximum(code * finite, (1 - finite) * not_finite)
+        if signed:
+            code |= bits >> 8 & 0x80
+        part_codes.view(torch.uint8).copy_(code.flatten()[: len(part)])
+        part_scales.copy_(scale.flatten())
+    return codes, scales
 
 
 def decode(codes: Tensor, scales: Tensor) -> Tensor:
     """Every value of a code is a bfloat16, so this loses nothing."""
     signed = codes.dtype == torch.int8
     not_finite = 127 if signed else 255
-    stored = _in_blocks(codes).to(torch.int16)
-    code = stored & not_finite
-    bits = ((code + scales[:, None]) * (code != 0)).where(code != not_finite, INFINITE_LEVEL) << 4
-    if signed:
-        bits |= stored & -0x8000
     values = torch.empty_like(codes, dtype=torch.bfloat16)
-    _in_memory(values).view(torch.int16).copy_(bits.flatten()[: codes.numel()])
+    for part, part_codes, part_scales in _in_parts(values, codes, scales):
+        stored = _in_blocks(part_codes).to(torch.int16)
+        code = stored & not_finite
+        level = (code + part_scales[:, None]) * code.sign()
+        finite = (not_finite - code).sign_()
+        bits = torch.maximum(level * finite, (1 - finite) * INFINITE_LEVEL) << 4
+        if signed:
+            bits |= stored & -0x8000
+        part.view(torch.int16).copy_(bits.flatten()[: len(part)])
     return values
 
 
-def _in_memory(dense: Tensor) -> Tensor:
-    return dense.as_strided((dense.numel(),), (1,))
+def _in_parts(values: Tensor, codes: Tensor, scales: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    size = CPU_PART if codes.is_cpu else GPU_PART
+    flat = (dense.as_strided((dense.numel(),), (1,)).split(size) for dense in (values, codes))
+    return zip(*flat, scales.split(size // block), strict=True)
 
 
-def _in_blocks(dense: Tensor) -> Tensor:
-    return torch.nn.functional.pad(_in_memory(dense), (0, -dense.numel() % block)).view(-1, block)
+def _in_blocks(flat: Tensor) -> Tensor:
+    return torch.nn.functional.pad(flat, (0, -len(flat) % block)).view(-1, block)

@@ -167,7 +167,9 @@ def test_values_below_the_range_of_their_block(algorithm, device):
 
 
 @each_class_with_codes
-def test_python_codec_gives_back_the_codes_of_the_kernels(algorithm, device):
+def test_python_codec_gives_back_the_codes_of_the_kernels(algorithm, device, monkeypatch):
+    for name in ("CPU_PART", "GPU_PART"):
+        monkeypatch.setattr(_codes, name, 24 * block)
     run = started(algorithm, device, shapes=[(least_coded_size + 5,)], weight_decay=0, **INT8)
     run.step(2, layout=spread_over_many_octaves)
     (param,) = run.params
@@ -176,8 +178,9 @@ def test_python_codec_gives_back_the_codes_of_the_kernels(algorithm, device):
     for name in algorithm.buffers:
         codes, scales = (run.opt.state[param][f"{name}_{part}"] for part in ("codes", "scales"))
         assert scales.numel() == least_coded_size // block + 1
-        again = _codes.encode(_codes.decode(codes, scales), param, codes.is_signed())
-        assert list(map(bits, again)) == [bits(codes), bits(scales)]
+        for dtype in (torch.bfloat16, torch.float32):
+            again = _codes.encode(_codes.decode(codes, scales).to(dtype), param, codes.is_signed())
+            assert list(map(bits, again)) == [bits(codes), bits(scales)]
 
 
 def test_kernels_decode_every_code_as_python_does(device):
