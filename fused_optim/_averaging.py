@@ -46,8 +46,9 @@ def _averages(optimizer: "FusedOptimizer") -> dict[Tensor, Tensor]:
                 try:
                     layouts.of(param, groups[group_index]).check(state, param)
                 except Unusable as cause:
-                    what = cause.naming(groups, group_index, index)
-                    raise RuntimeError(f"Cannot use the average of {what}") from None
+                    raise cause.named(
+                        "Cannot use the average of", groups, group_index, index
+                    ) from None
             averages[param] = average
     return averages
 

@@ -42,8 +42,9 @@ def _exported(live: State, optimizer: Any, group_index: int, index: int) -> Stat
             try:
                 _state.check_codes(state, name, param)
             except Unusable as cause:
-                what = cause.naming(optimizer.param_groups, group_index, index)
-                raise RuntimeError(f"Cannot save {what}") from None
+                raise cause.named(
+                    "Cannot save", optimizer.param_groups, group_index, index
+                ) from None
             state[name] = _state.take_values(state, name, param)
     if "master_bits" in state:  # neither gloo nor NCCL can gather int16
         state["master_bits"] = state["master_bits"].int()
@@ -82,8 +83,9 @@ class Loading:
                 try:
                     rest = self._take(checkpoint["state"].get(key, {}), param, layout)
                 except Unusable as cause:
-                    what = cause.naming(groups, group_index, index)
-                    raise ValueError(f"The checkpoint does not fit {what}") from None
+                    raise cause.named(
+                        "The checkpoint does not fit", groups, group_index, index, ValueError
+                    ) from None
                 if rest:
                     states[key] = rest
                 else:

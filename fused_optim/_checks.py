@@ -13,10 +13,18 @@ from fused_optim._tensors import acts_as_plain_tensor, is_dtensor, local
 class Unusable(Exception):
     """Says what is wrong with a parameter."""
 
-    def naming(self, groups: list[Group], group_index: int, index: int) -> str:
+    def named(
+        self,
+        prefix: str,
+        groups: list[Group],
+        group_index: int,
+        index: int,
+        error: type[Exception] = RuntimeError,
+    ) -> Exception:
+        """The error for the user, with the parameter's name."""
         names = groups[group_index].get("param_names", ())
         name = repr(names[index]) if index < len(names) else f"{index} of group {group_index}"
-        return f"parameter {name}: {self}"
+        return error(f"{prefix} parameter {name}: {self}")
 
 
 def check_not_capturing(param: Tensor) -> None:

@@ -27,7 +27,7 @@ def zeros(like: Tensor, signed: bool) -> tuple[Tensor, Tensor]:
 def encode(values: Tensor, like: Tensor, signed: bool) -> tuple[Tensor, Tensor]:
     """Codes in the layout of `like`, rounded to nearest, and their scales."""
     codes, scales = zeros(like, signed)
-    if not (values.dtype == torch.bfloat16 and lines_up(codes, values)):
+    if not (values.dtype in (torch.bfloat16, torch.float32) and lines_up(codes, values)):
         values = torch.empty_like(codes, dtype=torch.float32).copy_(values)
     not_finite = 127 if signed else 255
     for part, part_codes, part_scales in _in_parts(values.detach(), codes, scales):

@@ -35,8 +35,9 @@ def complete(
             try:
                 plan.add(slot, group_index, index)
             except Unusable as cause:
-                what = cause.naming(optimizer.param_groups, group_index, index)
-                raise RuntimeError(f"Cannot update {what}") from None
+                raise cause.named(
+                    "Cannot update", optimizer.param_groups, group_index, index
+                ) from None
         # A kernel skips a step by itself. New state and torch's code need the answer on the host.
         if (plan.new_state or plan.for_torch) and found_inf is not None and found_inf:
             return

@@ -52,10 +52,10 @@ class Layout:
 
     def __init__(self, optimizer: "FusedOptimizer", like: Tensor, group: Group, codes: bool):
         self.optimizer, self.group = optimizer, group
-        self.why_no_kernel = why_no_kernel(like, group)
-        self.is_plain = self.why_no_kernel is None and not is_dtensor(like)
+        has_kernel = why_no_kernel(like, group) is None
+        self.is_plain = has_kernel and not is_dtensor(like)
         algorithm, dtype = optimizer._algorithm, _state.buffer_dtype(like, group)
-        coded = codes and dtype == torch.bfloat16 and self.why_no_kernel is None
+        coded = codes and dtype == torch.bfloat16 and has_kernel
         signs = algorithm.codable_in(group) if coded else {}
         switches, initial = algorithm.buffers, optimizer._initial_state()
         fill = complex(initial, initial) if like.is_complex() else initial
@@ -95,7 +95,9 @@ class Layout:
 
     def check(self, state: State, param: Tensor) -> None:
         self.check_keys(state)
-        for name, array in self.arrays.items() if state else ():
+        if not state:
+            return
+        for name, array in self.arrays.items():
             if (held := state.get(name)) is not None:
                 what = f"state {name!r}"
                 _checks.check_beside(held, what, param)

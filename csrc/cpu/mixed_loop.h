@@ -21,7 +21,8 @@ FUSED_INLINE void make_draws(uint32_t key, int64_t first, const Real* params, co
   fill_block(draws, [&](int i) { return draw_for(params[i], halves[i]); });
 }
 
-// Inlined where the formats are constants; otherwise one copy serves every rule.
+// Inlined where the formats are constants; otherwise one copy serves every rule. A Stored goes by
+// reference, since copying it to the stack stalls the call.
 template <class Isa, bool kInline, auto kFunction, class... Arguments>
 FUSED_INLINE auto call(Arguments... arguments) {
   if constexpr (kInline) {
