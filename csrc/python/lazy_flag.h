@@ -5,9 +5,7 @@
 // of our own, and is then read directly. Should no such bit be found, the method is called.
 #pragma once
 
-#include <pybind11/pybind11.h>
-
-#include <cstring>
+#include "python/impl_address.h"
 
 namespace fused::python {
 
@@ -15,29 +13,24 @@ class LazyFlag {
  public:
   LazyFlag() = default;
 
-  // `name` is "neg" or "conj".
-  LazyFlag(pybind11::handle torch_module, const std::string& name);
+  // `name` is "neg" or "conj", and `probe` a complex tensor to set it on.
+  LazyFlag(pybind11::handle torch_module, const std::string& name, ImplAddress impl,
+           pybind11::handle probe);
 
   bool is_set(pybind11::handle tensor) const {
     if (mask_ == 0) return method_(tensor).ptr() == Py_True;
-    return (word_at(impl_of(tensor), word_offset_) & mask_) != 0;
+    return (word_of(tensor) & mask_) != 0;
   }
 
   bool is_read_directly() const { return mask_ != 0; }
 
  private:
-  static uintptr_t word_at(const void* base, size_t offset) {
-    uintptr_t word;
-    memcpy(&word, static_cast<const char*>(base) + offset, sizeof word);
-    return word;
-  }
-
-  const void* impl_of(pybind11::handle tensor) const {
-    return reinterpret_cast<const void*>(word_at(tensor.ptr(), impl_offset_));
+  uintptr_t word_of(pybind11::handle tensor) const {
+    return word_at(impl_.of(tensor) + word_offset_);
   }
 
   pybind11::object method_;
-  size_t impl_offset_ = 0;  // of the TensorImpl's address, in the Python object
+  ImplAddress impl_;
   size_t word_offset_ = 0;  // of the flag's word, in the TensorImpl
   uintptr_t mask_ = 0;
 };

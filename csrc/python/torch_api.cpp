@@ -18,8 +18,11 @@ TorchApi::TorchApi() {
     throw py::import_error("fused_optim needs version 1 of the DLPack exchange API" + found);
   }
 
-  negated = {module, "neg"};
-  conjugated = {module, "conj"};
+  const py::object probe = module.attr("empty")(0, py::arg("dtype") = module.attr("complex64"),
+                                                py::arg("device") = "cpu");
+  impl = {probe, module.attr("_C").attr("TensorBase").attr("__basicsize__").cast<size_t>()};
+  negated = {module, "neg", impl, probe};
+  conjugated = {module, "conj", impl, probe};
   strided = module.attr("strided");
   float32 = module.attr("float32");
   bfloat16 = module.attr("bfloat16");

@@ -33,6 +33,7 @@ struct TorchApi {
 
   const dlpack::ExchangeApi* dlpack;
   py::object tensor_type, parameter_type;
+  ImplAddress impl;
   LazyFlag negated, conjugated;
   py::object strided, float32, bfloat16, int8;
   py::object grad_property, storage_offset;

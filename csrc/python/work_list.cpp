@@ -2,6 +2,7 @@
 
 #include "python/devices.h"
 #include "python/groups.h"
+#include "python/prefetch.h"
 
 namespace fused::python {
 
@@ -34,9 +35,11 @@ WorkList::WorkList(const Algorithm& algorithm, py::handle groups, py::handle sta
   for_each_item(groups, [&](py::handle group, size_t) { params += py::len(params_of(group)); });
   slots_.reserve(params);
   uint32_t position = 0;
+  StatePrefetcher prefetcher(state);
   for_each_item(groups, [&](const py::object& group, size_t group_index) {
     const bool differentiable = is_on(group, torch->differentiable);
     for_each_item(params_of(group), [&](py::handle param, size_t index) {
+      prefetcher.before_each_param();
       take(group, differentiable, param, position++, group_index, index);
     });
   });
