@@ -23,23 +23,14 @@ double squares_between(const Gradient& gradient, int64_t begin, int64_t end) {
 }  // namespace
 
 void add_squares(std::span<const Gradient> gradients, double* total, int threads) {
-  int64_t blocks = 0, elements = 0;
-  for (const Gradient& gradient : gradients) {
-    blocks += blocks_in(gradient.size);
-    elements += gradient.size;
-  }
-  const int64_t used = std::clamp<int64_t>(elements / kThreadGrain, 1, kNormParts);
+  const Blocks blocks(gradients);
+  const int64_t used = blocks.grains(kNormParts);
   double parts[kNormParts];
   std::fill_n(parts, used, 0.0);
-  on_threads(threads, elements, [&](int64_t share, int64_t shares) {
-    BlockCursor cursor(gradients);
-    for (int64_t part = used * share / shares; part < used * (share + 1) / shares; ++part) {
-      cursor.visit(blocks * part / used, blocks * (part + 1) / used,
-                   [&](const Gradient& gradient, int64_t begin, int64_t end) {
-                     parts[part] += squares_between(gradient, begin, end);
-                   });
-    }
-  });
+  blocks.share(used, threads,
+               [&](int64_t part, const Gradient& gradient, int64_t begin, int64_t end) {
+                 parts[part] += squares_between(gradient, begin, end);
+               });
   *total = std::accumulate(parts, parts + used, *total);
 }
 

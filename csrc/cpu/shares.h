@@ -1,7 +1,9 @@
-// Splits the blocks of many tensors into equal shares, for one parallel region.
+// Shares the blocks of many tensors among torch's threads, in one parallel region.
 #pragma once
 
 #include <algorithm>
+#include <atomic>
+#include <vector>
 
 #include "cpu/step.h"
 #include "formats/blocks.h"
@@ -9,47 +11,85 @@
 // GNU OpenMP, whose threads torch uses. With a pragma, clang would start a pool of its own.
 extern "C" {
 void GOMP_parallel(void (*body)(void*), void* data, unsigned threads, unsigned flags);
-int omp_get_num_threads();
 int omp_get_thread_num();
 }
 
 namespace fused::cpu {
 
-// Calls run(share, shares) once for each share. Little work gets few shares.
-template <class Run>
-void on_threads(int threads, int64_t elements, const Run& run) {
-  const int64_t useful = std::min<int64_t>(threads, elements / kThreadGrain);
-  if (useful <= 1) return run(0, 1);
-  auto member = [&] {
-    const int64_t shares = std::min<int64_t>(useful, omp_get_num_threads());
-    if (omp_get_thread_num() < shares) run(omp_get_thread_num(), shares);
-  };
-  // The whole team starts, as in torch: a smaller one would make OpenMP resize the shared pool.
-  GOMP_parallel([](void* data) { (*static_cast<decltype(member)*>(data))(); }, &member, threads, 0);
-}
-
-// Walks forwards through the blocks of `items`, each of which has a size.
+// The blocks of `items`, each of which has a size.
 template <class Item>
-class BlockCursor {
+class Blocks {
  public:
-  explicit BlockCursor(std::span<const Item> items) : items_(items) {}
-
-  // Calls visit(item, first element, end element) for the blocks from `begin` to `end`.
-  template <class Visit>
-  void visit(int64_t begin, int64_t end, const Visit& visit) {
-    for (; !items_.empty(); items_ = items_.subspan(1)) {
-      const Item& item = items_.front();
-      const int64_t from = std::max<int64_t>(begin - passed_, 0) * kBlock;
-      const int64_t to = std::min((end - passed_) * kBlock, item.size);
-      if (from < to) visit(item, from, to);
-      if (to < item.size) return;
-      passed_ += blocks_in(item.size);
+  explicit Blocks(std::span<const Item> items) : items_(items) {
+    for (const Item& item : items) {
+      blocks_ += blocks_in(item.size);
+      elements_ += item.size;
     }
   }
 
+  // How many pieces are each worth a thread, from 1 to `most`.
+  int64_t grains(int64_t most) const {
+    return std::clamp<int64_t>(elements_ / kThreadGrain, 1, most);
+  }
+
+  // Cuts the blocks into equal parts, and calls visit(part, item, first element, end element) on
+  // each thread's own copy of `visit`. A thread starts on the same parts in every call, which its
+  // cache may still hold, and then helps the threads that are late.
+  template <class Visit>
+  void share(int64_t parts, int threads, const Visit& visit) const {
+    const int64_t shares = grains(threads);
+    if (shares == 1) {
+      Walk<Visit> walk{*this, parts, visit};
+      for (int64_t part = 0; part < parts; ++part) walk.through(part);
+      return;
+    }
+    struct alignas(64) Counter {
+      std::atomic<int64_t> taken = 0;
+    };
+    std::vector<Counter> counters(shares);
+    auto member = [&] {
+      const int64_t own = omp_get_thread_num();
+      if (own >= shares) return;
+      Walk<Visit> walk{*this, parts, visit};
+      for (int64_t turn = own; turn < own + shares; ++turn) {
+        const int64_t share = turn % shares;
+        const int64_t begin = parts * share / shares, end = parts * (share + 1) / shares;
+        std::atomic<int64_t>& taken = counters[share].taken;
+        while (begin + taken.load(std::memory_order_relaxed) < end) {
+          if (const int64_t part = begin + taken++; part < end) walk.through(part);
+        }
+      }
+    };
+    // The whole team starts, as in torch: a smaller one would make OpenMP resize the shared pool.
+    GOMP_parallel([](void* run) { (*static_cast<decltype(member)*>(run))(); }, &member, threads, 0);
+  }
+
  private:
+  // One thread's place among the items. Its parts nearly always come in order.
+  template <class Visit>
+  struct Walk {
+    const Blocks& all;
+    int64_t parts;
+    Visit visit;
+    size_t index = 0;
+    int64_t passed = 0;  // blocks before that item
+
+    void through(int64_t part) {
+      const int64_t begin = all.blocks_ * part / parts, end = all.blocks_ * (part + 1) / parts;
+      if (begin < passed) index = passed = 0;
+      for (; index < all.items_.size(); ++index) {
+        const Item& item = all.items_[index];
+        const int64_t from = std::max<int64_t>(begin - passed, 0) * kBlock;
+        const int64_t to = std::min((end - passed) * kBlock, item.size);
+        if (from < to) visit(part, item, from, to);
+        if (to < item.size) return;
+        passed += blocks_in(item.size);
+      }
+    }
+  };
+
   std::span<const Item> items_;
-  int64_t passed_ = 0;
+  int64_t blocks_ = 0, elements_ = 0;
 };
 
 }  // namespace fused::cpu

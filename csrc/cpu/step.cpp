@@ -72,20 +72,17 @@ void run_task(const Task& task, int64_t begin, int64_t end, LastUpdate& last) {
 
 void step(Tasks tasks, int threads) {
   if (tasks.empty() || tasks.front().settings->skips_step()) return;  // all groups skip alike
-  int64_t blocks = 0, elements = 0;
   for (const Task& task : tasks) {
     task.count.advance();
     task.extras->average_count.advance();
-    blocks += blocks_in(task.size);
-    elements += task.size;
   }
-  on_threads(threads, elements, [&](int64_t share, int64_t shares) {
-    LastUpdate last;
-    const auto run = [&](const Task& task, int64_t begin, int64_t end) {
-      run_task(task, begin, end, last);
-    };
-    BlockCursor(tasks).visit(blocks * share / shares, blocks * (share + 1) / shares, run);
-  });
+  constexpr int kPartsPerThread = 32;
+  const Blocks blocks(tasks);
+  const int64_t shares = blocks.grains(threads);
+  const int64_t parts = shares == 1 ? 1 : blocks.grains(shares * kPartsPerThread) / shares * shares;
+  blocks.share(parts, threads,
+               [last = LastUpdate()](int64_t, const Task& task, int64_t begin,
+                                     int64_t end) mutable { run_task(task, begin, end, last); });
 }
 
 }  // namespace fused::cpu
