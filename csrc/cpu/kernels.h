@@ -1,6 +1,7 @@
 // The entry points of one instruction set, `Isa`. Its `run` has an attribute that picks the set,
 // and inlines a loop. A compiler flag would let the linker choose a wide copy of some shared
-// inline function, and so break older processors.
+// inline function, and so break older processors. `Isa` also converts float16, since compilers
+// do not reach for those instructions when they vectorise.
 #pragma once
 
 #include "cpu/instruction_set.h"
@@ -32,9 +33,9 @@ FUSED_INLINE void update_stretch(const Task* task, const Stretch* stretch, LastU
   }
   const auto& [arrays, extras, first, size] = *stretch;
   if constexpr (kVariant == kPlainBfloat16 || kVariant == kMaster8 || kVariant == kCoded16) {
-    pair_loop<formats_of(kVariant)>(update, arrays, extras, first, size);
+    pair_loop<Isa, formats_of(kVariant)>(update, arrays, extras, first, size);
   } else if constexpr (granule_of(kVariant) == kTile) {
-    wide_loop(update, arrays, extras.average, size);
+    wide_loop<Isa>(update, arrays, extras.average, size);
   } else if constexpr (kVariant < kAny32) {
     if (update.is_ordinary())
       return mixed_loop<Isa, true>(update.as_ordinary(), formats_of(kVariant), arrays, extras,
@@ -42,7 +43,8 @@ FUSED_INLINE void update_stretch(const Task* task, const Stretch* stretch, LastU
     mixed_loop<Isa, true>(update, formats_of(kVariant), arrays, extras, first, size);
   } else {
     if constexpr (kVariant == kAny32) {
-      if (formats == kMaster16) return pair_loop<kMaster16>(update, arrays, extras, first, size);
+      if (formats == kMaster16)
+        return pair_loop<Isa, kMaster16>(update, arrays, extras, first, size);
     }
     mixed_loop<Isa, false>(update, formats, arrays, extras, first, size);
   }
