@@ -3,8 +3,9 @@
 import pytest
 import torch
 
+import fused_optim
 from benchmarks import contenders
-from benchmarks.contenders import COMPILED
+from benchmarks.contenders import COMPILED, OURS
 from benchmarks.models import MODELS, parameters
 from benchmarks.report import SUITE
 from fused_optim._suite import ALGORITHMS
@@ -51,3 +52,11 @@ def test_other_inputs(compare, device, model, shapes, dtype):
     algorithm, params = ALGORITHMS["Adam"], parameters(shapes, device, getattr(torch, dtype))
     calls = contenders.steps(algorithm, params)
     compare("Other inputs", ("Adam", model, dtype), calls, params=params)
+
+
+def test_float16_with_bfloat16_state(compare, device):
+    """As many bytes as torch moves. By default our state is twice as wide as its state."""
+    params = parameters(MODELS["gpt2"], device, torch.float16)
+    calls = contenders.steps(ALGORITHMS["Adam"], params)
+    calls[OURS] = fused_optim.Adam(params, state_dtype=torch.bfloat16).step
+    compare("Other inputs", ("Adam", "gpt2", "float16, bfloat16 state"), calls, params=params)

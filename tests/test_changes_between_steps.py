@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from tests.algorithms import with_buffers, with_step_count
-from tests.harness import SHAPES, WIDE, buffer_keys, cases, only, pickled
+from tests.algorithms import named, with_buffers, with_step_count
+from tests.harness import SHAPES, WIDE, assert_close, buffer_keys, cases, only, pickled
 from tests.layouts import off_alignment, reverse_strides, with_gaps
 
 
@@ -107,6 +107,22 @@ def test_step_count_edited(pair, how):
                 state["step"] = torch.tensor(value, dtype=how)
         run.step(2)
     pair.check()
+
+
+@only(named("adam"), "pair")
+def test_foreign_entries_among_the_state_of_many_parameters(pair):
+    """The prefetcher looks through all of the state, and must not trust it."""
+    for run in pair:
+        run.warm_up(run.new_params([(3,)] * 70))
+        run.opt.state[run.params[1]].update({f"note {n}": torch.ones(()) for n in range(300)})
+        run.opt.state[run.params[40]].update(name="bias", mask=torch.ones(3).to_sparse())
+        run.opt.state.update(
+            {"version": 2, None: {"sizes": [1]}, torch.empty(1, device="meta"): {}}
+        )
+        run.step(2)
+    ours, theirs = pair
+    for got, want in zip(ours.params, theirs.params, strict=True):
+        assert_close(got, want)
 
 
 def test_parameter_list_reordered_shortened_and_extended(pair):

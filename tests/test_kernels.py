@@ -129,6 +129,22 @@ def test_bits_do_not_depend_on_the_thread_count(algorithm, dtype, grad_dtype):
     assert results.count(results[0]) == len(results)
 
 
+@only(named("amsgrad"))
+def test_threads_that_help_each_other_take_every_element_once(algorithm):
+    """With more threads than cores, some are late, and the others take their parts."""
+
+    def bits_on(count):
+        run = Run(algorithm)
+        shapes = [*ragged(2 * thread_grain), (20 * thread_grain + 1,), *ragged(2 * thread_grain)]
+        run.start(run.new_params(shapes), max_grad_norm=1.0)
+        run.step()
+        for _ in range(5):
+            step_on_threads(run, count)
+        return run.stored_bits()
+
+    assert bits_on(7) == bits_on(2) == bits_on(1)
+
+
 @each_storage_and_rounding
 def test_bits_do_not_depend_on_the_instruction_set(algorithm, dtype, grad_dtype, stochastic):
     results, before = [], _fused_optim.instruction_set()
