@@ -11,6 +11,7 @@
 // GNU OpenMP, whose threads torch uses. With a pragma, clang would start a pool of its own.
 extern "C" {
 void GOMP_parallel(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+int omp_get_num_threads();
 int omp_get_thread_num();
 }
 
@@ -34,11 +35,11 @@ class Blocks {
 
   // Cuts the blocks into equal parts, and calls visit(part, item, first element, end element) on
   // each thread's own copy of `visit`. A thread starts on the same parts in every call, which its
-  // cache may still hold, and then helps the threads that are late.
+  // cache may still hold, and then helps its next neighbours if they are late.
   template <class Visit>
   void share(int64_t parts, int threads, const Visit& visit) const {
-    const int64_t shares = grains(threads);
-    if (shares == 1) {
+    const int64_t useful = grains(threads);
+    if (useful == 1) {
       Walk<Visit> walk{*this, parts, visit};
       for (int64_t part = 0; part < parts; ++part) walk.through(part);
       return;
@@ -46,12 +47,13 @@ class Blocks {
     struct alignas(64) Counter {
       std::atomic<int64_t> taken = 0;
     };
-    std::vector<Counter> counters(shares);
+    std::vector<Counter> counters(useful);
     auto member = [&] {
       const int64_t own = omp_get_thread_num();
+      const int64_t shares = std::min<int64_t>(useful, omp_get_num_threads());
       if (own >= shares) return;
       Walk<Visit> walk{*this, parts, visit};
-      for (int64_t turn = own; turn < own + shares; ++turn) {
+      for (int64_t turn = own; turn < own + std::min(shares, kSharesTried); ++turn) {
         const int64_t share = turn % shares;
         const int64_t begin = parts * share / shares, end = parts * (share + 1) / shares;
         std::atomic<int64_t>& taken = counters[share].taken;
@@ -65,6 +67,9 @@ class Blocks {
   }
 
  private:
+  // In a large team, looking at every counter would take longer than a small step.
+  static constexpr int64_t kSharesTried = 4;
+
   // One thread's place among the items. Its parts nearly always come in order.
   template <class Visit>
   struct Walk {
