@@ -28,6 +28,7 @@ CASES = [
     (BF16, None, {"master_weights": True, "state_dtype": torch.float32, "ema_decay": 0.9}),
     (BF16, None, {"state_dtype": INT8}),
     (torch.float32, None, {"state_dtype": INT8}),
+    (FP16, None, {"state_dtype": BF16}),
     (FP16, None, {"state_dtype": INT8, "skip_nonfinite": True}),
 ]
 

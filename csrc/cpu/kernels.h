@@ -13,9 +13,17 @@
 
 namespace fused::cpu {
 
-// What `master_weights` gives by itself. The GPU needs no kernel of its own for it.
+// Formats for which only the CPU needs a loop of their own: what `master_weights` gives by itself,
+// and float16 on as few bytes as torch moves.
 inline constexpr Formats kMaster16 = {Format::kBfloat16, Format::kBfloat16, Format::kBfloat16,
                                       true};
+inline constexpr Formats kLeanFloat16 = {Format::kFloat16, Format::kFloat16, Format::kBfloat16};
+
+template <class Isa, class Update>
+FUSED_INLINE void lean_float16_loop(const Update* update, const Stretch* stretch) {
+  const auto& [arrays, extras, first, size] = *stretch;
+  mixed_loop<Isa, true>(update->as_ordinary(), kLeanFloat16, arrays, extras, first, size);
+}
 
 template <class Isa, class Update, Variant kVariant>
 FUSED_INLINE void update_stretch(const Task* task, const Stretch* stretch, LastUpdate* last) {
@@ -45,6 +53,11 @@ FUSED_INLINE void update_stretch(const Task* task, const Stretch* stretch, LastU
     if constexpr (kVariant == kAny32) {
       if (formats == kMaster16)
         return pair_loop<Isa, kMaster16>(update, arrays, extras, first, size);
+      // Inlined, it would slow the loop below.
+      if (formats == kLeanFloat16 && update.is_ordinary()) {
+        const Update copy = update;
+        return Isa::template run<lean_float16_loop<Isa, Update>>(&copy, stretch);
+      }
     }
     mixed_loop<Isa, false>(update, formats, arrays, extras, first, size);
   }

@@ -20,6 +20,7 @@ FORMATS = [
     (torch.float32, {"state_dtype": torch.bfloat16}),
     (torch.float32, {"state_dtype": torch.int8}),
     (torch.float64, {"state_dtype": torch.float32, "ema_decay": 0.9}),
+    (torch.float16, {"state_dtype": torch.bfloat16}),
     (torch.float16, {"state_dtype": torch.int8, "ema_decay": 0.9}),
     (torch.bfloat16, {"state_dtype": torch.float32}),
     (torch.bfloat16, {"state_dtype": torch.int8}),
