@@ -8,8 +8,6 @@ namespace fused::cpu {
 namespace {
 
 struct Avx2 {
-  static constexpr int kPrefetchBytes = 384;  // the best on Zen 3
-
   template <auto kLoop, class... Arguments>
   [[gnu::noinline, gnu::flatten, gnu::target("avx2,f16c")]] static auto run(Arguments... arguments)
       -> decltype(kLoop(arguments...)) {

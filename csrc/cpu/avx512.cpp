@@ -8,8 +8,6 @@ namespace fused::cpu {
 namespace {
 
 struct Avx512 {
-  static constexpr int kPrefetchBytes = 2048;  // the best on Zen 5
-
   template <auto kLoop, class... Arguments>
   [[gnu::noinline, gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl")]] static auto
   run(Arguments... arguments) -> decltype(kLoop(arguments...)) {

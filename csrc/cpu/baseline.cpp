@@ -5,8 +5,6 @@ namespace fused::cpu {
 namespace {
 
 struct Baseline {
-  static constexpr int kPrefetchBytes = 384;
-
   template <auto kLoop, class... Arguments>
   [[gnu::noinline, gnu::flatten]] static auto run(Arguments... arguments)
       -> decltype(kLoop(arguments...)) {

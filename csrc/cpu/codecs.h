@@ -29,11 +29,11 @@ FUSED_INLINE void fill_block(Element* block, ValueAt value_at) {
   for (int i = 0; i < kBlock; ++i) block[i] = static_cast<Element>(value_at(i));
 }
 
-template <class Isa, class Code>
+template <class Code>
 FUSED_INLINE void decode_as(Stored from, int64_t at, int size, uint16_t* to) {
   const int16_t* const scales = static_cast<const int16_t*>(from.beside) + at / kBlock;
   for (int block = 0; block < size / kBlock; ++block) {
-    const uint8_t* codes = stream<Isa, uint8_t, kBlock>(from.array, at + block * kBlock);
+    const uint8_t* codes = stream<uint8_t, kBlock>(from.array, at + block * kBlock);
     const int16_t scale = scales[block];
     fill_block(to + block * kBlock, [&](int i) { return Code::decode(codes[i], scale); });
   }
@@ -58,10 +58,9 @@ FUSED_INLINE void encode_as(const uint16_t* rounded, Stored to, int64_t at, int 
 }
 
 // Decodes whole blocks to bfloat16.
-template <class Isa>
 FUSED_INLINE void decode_codes(Stored from, int64_t at, int size, uint16_t* to) {
-  if (from.format == Format::kSigned8) return decode_as<Isa, Codes<true>>(from, at, size, to);
-  decode_as<Isa, Codes<false>>(from, at, size, to);
+  if (from.format == Format::kSigned8) return decode_as<Codes<true>>(from, at, size, to);
+  decode_as<Codes<false>>(from, at, size, to);
 }
 
 // Encodes whole blocks of what round_to_level gives.
@@ -76,21 +75,21 @@ FUSED_INLINE Real* decode(const Stored& from, int64_t at, Real* __restrict scrat
   const auto widen = [&](const uint16_t* halves) {
     fill_block(scratch, [&](int i) { return Bfloat16::load(halves[i]); });
   };
-  if (bytes_of(from.format) == sizeof(Real)) return stream<Isa, Real, kBlock>(from.array, at);
+  if (bytes_of(from.format) == sizeof(Real)) return stream<Real, kBlock>(from.array, at);
   if (is_coded(from.format)) {
     alignas(64) uint16_t decoded[kBlock];
-    decode_codes<Isa>(from, at, kBlock, decoded);
+    decode_codes(from, at, kBlock, decoded);
     widen(decoded);
   } else if (from.format == Format::kFloat32) {
-    std::copy_n(stream<Isa, float, kBlock>(from.array, at), kBlock, scratch);
+    std::copy_n(stream<float, kBlock>(from.array, at), kBlock, scratch);
   } else if (from.beside != nullptr) {
-    const uint16_t* weights = stream<Isa, uint16_t, kBlock>(from.array, at);
-    const int16_t* remainders = stream<Isa, int16_t, kBlock>(from.beside, at);
+    const uint16_t* weights = stream<uint16_t, kBlock>(from.array, at);
+    const int16_t* remainders = stream<int16_t, kBlock>(from.beside, at);
     fill_block(scratch, [&](int i) { return Master::load(weights[i], remainders[i]); });
   } else if (from.format == Format::kBfloat16) {
-    widen(stream<Isa, uint16_t, kBlock>(from.array, at));
+    widen(stream<uint16_t, kBlock>(from.array, at));
   } else if constexpr (sizeof(Real) == sizeof(float)) {
-    Isa::widen_float16(stream<Isa, uint16_t, kBlock>(from.array, at), scratch);
+    Isa::widen_float16(stream<uint16_t, kBlock>(from.array, at), scratch);
   }
   return scratch;
 }

@@ -3,6 +3,10 @@
 #include <atomic>
 #include <stdexcept>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 namespace fused::cpu {
 namespace {
 
@@ -20,10 +24,25 @@ std::vector<InstructionSet> detect() {
   return sets;
 }
 
+// GCC 12 and clang 14 have no name for Zen 5, which is AMD's family 26.
+bool is_zen5() {
+#ifdef __x86_64__
+  unsigned signature = 0, unused;
+  __get_cpuid(1, &signature, &unused, &unused, &unused);
+  __builtin_cpu_init();
+  return __builtin_cpu_is("amd") && (signature >> 8 & 0xf) + (signature >> 20 & 0xff) == 26;
+#else
+  return false;
+#endif
+}
+
 const std::vector<InstructionSet> available = detect();
 std::atomic<const InstructionSet*> in_use = &available.front();
 
 }  // namespace
+
+// The long distance gains a tenth on Zen 5, and loses as much on Zen 4.
+const int64_t prefetch_bytes = is_zen5() ? 2048 : 384;
 
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;

@@ -1,4 +1,4 @@
-// The choice of instruction set, made at run time.
+// The choice of instruction set and prefetch distance, made at run time.
 #pragma once
 
 #include <string>

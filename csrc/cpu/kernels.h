@@ -41,9 +41,9 @@ FUSED_INLINE void update_stretch(const Task* task, const Stretch* stretch, LastU
   }
   const auto& [arrays, extras, first, size] = *stretch;
   if constexpr (kVariant == kPlainBfloat16 || kVariant == kMaster8 || kVariant == kCoded16) {
-    pair_loop<Isa, formats_of(kVariant)>(update, arrays, extras, first, size);
+    pair_loop<formats_of(kVariant)>(update, arrays, extras, first, size);
   } else if constexpr (granule_of(kVariant) == kTile) {
-    wide_loop<Isa>(update, arrays, extras.average, size);
+    wide_loop(update, arrays, extras.average, size);
   } else if constexpr (kVariant < kAny32) {
     if (update.is_ordinary())
       return mixed_loop<Isa, true>(update.as_ordinary(), formats_of(kVariant), arrays, extras,
@@ -51,8 +51,7 @@ FUSED_INLINE void update_stretch(const Task* task, const Stretch* stretch, LastU
     mixed_loop<Isa, true>(update, formats_of(kVariant), arrays, extras, first, size);
   } else {
     if constexpr (kVariant == kAny32) {
-      if (formats == kMaster16)
-        return pair_loop<Isa, kMaster16>(update, arrays, extras, first, size);
+      if (formats == kMaster16) return pair_loop<kMaster16>(update, arrays, extras, first, size);
       // Inlined, it would slow the loop below.
       if (formats == kLeanFloat16 && update.is_ordinary()) {
         const Update copy = update;

@@ -61,7 +61,7 @@ FUSED_INLINE void mixed_loop(const Update update, const Formats formats, const A
 
     apply_to_each<kBlock>(update, params, grads, buffers);
     if (formats.averaged)
-      average_each<kBlock>(update, stream<Isa, Real, kBlock>(extras.average, at), params);
+      average_each<kBlock>(update, stream<Real, kBlock>(extras.average, at), params);
     if (draws_noise)
       call<Isa, kConstant, make_draws<Real>>(update.key, first + at, params, grads, noise);
 

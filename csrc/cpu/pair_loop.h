@@ -9,7 +9,7 @@ namespace fused::cpu {
 
 // Up to kSize elements on their way through the stages. Under kHopeful, a stage leaves out its
 // guards against NaN and against weights that the user has overwritten.
-template <class Isa, Formats kFormats, class Update>
+template <Formats kFormats, class Update>
 class PairSpan {
  public:
   // Long spans spread each stage's start-up. Wider state needs the even prefetching of short ones.
@@ -34,8 +34,7 @@ class PairSpan {
       if (!contains(Update::kKept, b)) continue;
       buffers_[b] =
           has_codes(b) ? reinterpret_cast<Pair*>(scratch.levels[b]) : pairs_at(arrays.state[b], at);
-      if (has_codes(b))
-        decode_codes<Isa>(stored(b, arrays, extras), at, 2 * pairs_, scratch.levels[b]);
+      if (has_codes(b)) decode_codes(stored(b, arrays, extras), at, 2 * pairs_, scratch.levels[b]);
     }
   }
 
@@ -114,8 +113,7 @@ class PairSpan {
   }
 
   FUSED_INLINE static Pair* pairs_at(void* array, int64_t at) {
-    return kCoded ? static_cast<Pair*>(array) + at / 2
-                  : stream<Isa, Pair, kSize / 2>(array, at / 2);
+    return kCoded ? static_cast<Pair*>(array) + at / 2 : stream<Pair, kSize / 2>(array, at / 2);
   }
 
   template <bool kHopeful>
@@ -131,10 +129,10 @@ class PairSpan {
   Scratch& scratch_;
 };
 
-template <class Isa, Formats kFormats, class Update>
+template <Formats kFormats, class Update>
 FUSED_INLINE void pair_loop(const Update update, const Arrays arrays, const Extras extras,
                             int64_t first, int64_t size) {
-  using Span = PairSpan<Isa, kFormats, Update>;
+  using Span = PairSpan<kFormats, Update>;
   constexpr bool kHopeful = Span::kCoded;  // over a short span, the test costs what it saves
   typename Span::Scratch scratch;
   bool ordinary = update.is_ordinary();

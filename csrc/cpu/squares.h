@@ -40,7 +40,7 @@ FUSED_INLINE double sum_of_bfloat16_squares(Gradient gradient) {
   for (int64_t n = 0, blocks = gradient.size / kBlock; n < blocks;) {
     float sums[kLanes] = {};
     for (const int64_t end = std::min(n + kTerms, blocks); n < end; ++n) {
-      const Pair* pairs = stream<Isa, Pair, kLanes>(gradient.data, in_four_streams(n, blocks) / 2);
+      const Pair* pairs = stream<Pair, kLanes>(gradient.data, in_four_streams(n, blocks) / 2);
       for (int i = 0; i < kLanes; ++i)
         sums[i] += pairs[i].get(0) * pairs[i].get(0) + pairs[i].get(1) * pairs[i].get(1);
     }

@@ -39,15 +39,17 @@ struct [[gnu::packed, gnu::may_alias]] Pair {
   }
 };
 
+extern const int64_t prefetch_bytes;  // how far ahead, on this processor
+
 // Returns element `first`, and prefetches for a later call: with up to six arrays in flight, the
 // hardware prefetcher alone falls short.
-template <class Isa, class Element, int kElements>
+template <class Element, int kElements>
 FUSED_INLINE Element* stream(const void* array, int64_t first) {
   constexpr int kCacheLine = 64;
   Element* const elements = static_cast<Element*>(const_cast<void*>(array)) + first;
   FUSED_UNROLL
   for (size_t at = 0; at < kElements * sizeof(Element); at += kCacheLine) {
-    __builtin_prefetch(reinterpret_cast<const char*>(elements) + Isa::kPrefetchBytes + at);
+    __builtin_prefetch(reinterpret_cast<const char*>(elements) + prefetch_bytes + at);
   }
   return elements;
 }

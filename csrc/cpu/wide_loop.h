@@ -7,21 +7,20 @@
 namespace fused::cpu {
 
 // The loops take their arguments by value: stores to the arrays must not appear to change them.
-template <class Isa, class Update>
+template <class Update>
 FUSED_INLINE void wide_loop(const Update update, const Arrays arrays, void* average, int64_t size) {
   using Real = typename Update::Real;
   constexpr int kBuffers = Update::kBuffers;
   for (int64_t at = 0; at < size; at += kTile) {
-    Real* const params = stream<Isa, Real, kTile>(arrays.param, at);
-    Real* const grads = stream<Isa, Real, kTile>(arrays.grad, at);
+    Real* const params = stream<Real, kTile>(arrays.param, at);
+    Real* const grads = stream<Real, kTile>(arrays.grad, at);
     Real* buffers[kBuffers] = {};
     FUSED_UNROLL
     for (int b = 0; b < kBuffers; ++b) {
-      if (contains(Update::kKept, b)) buffers[b] = stream<Isa, Real, kTile>(arrays.state[b], at);
+      if (contains(Update::kKept, b)) buffers[b] = stream<Real, kTile>(arrays.state[b], at);
     }
     apply_to_each<kTile>(update, params, grads, buffers);
-    if (average != nullptr)
-      average_each<kTile>(update, stream<Isa, Real, kTile>(average, at), params);
+    if (average != nullptr) average_each<kTile>(update, stream<Real, kTile>(average, at), params);
     if (update.rewrites_grad()) unscale_each<kTile>(update, grads);
   }
 }
