@@ -31,7 +31,7 @@ class Algorithm:
         grad_scale: Tensor | None,
         found_inf: Tensor | int | None,
         grad_norm: Tensor | None,
-        only: list[tuple[int, int, int]] | None,
+        only: list[tuple[int, int]] | None,
         /,
     ) -> WorkList | None: ...
 

@@ -26,7 +26,7 @@ struct Update {
   bool stochastic;
 
   FUSED_INLINE static Update at(const Settings& settings, Formats formats, Count count,
-                                Count average_count, bool fresh, uint32_t position) {
+                                Count average_count, bool fresh) {
     double own[kSettings];
     FUSED_UNROLL
     for (int i = 0; i < kSettings; ++i) own[i] = settings[Settings::kOwn + i];
@@ -38,7 +38,7 @@ struct Update {
             .grad_factor = Real(settings[Settings::kMaximize] != 0 ? -factor : factor),
             .average_weight =
                 Real(formats.averaged ? (1 - decay) / (1 - power(decay, average_count.read())) : 0),
-            .key = formats.needs_noise() ? noise_key(steps, position) : 0,
+            .key = formats.needs_noise() ? noise_key(steps) : 0,
             .stochastic = settings[Settings::kStochastic] != 0};
   }
 

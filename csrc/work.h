@@ -92,7 +92,6 @@ struct Task {
   const Settings* settings;
   Count count;
   Kind kind;
-  uint32_t position;  // of the parameter, across all groups; seeds its rounding noise
   bool fresh;
 };
 

@@ -18,7 +18,7 @@ from fused_optim._base import FusedOptimizer
 from fused_optim._callers import calling_modules
 from fused_optim._tensors import is_dtensor, local
 
-Place = tuple[int, int, int]  # the group, the index in it, and the position across all groups
+Place = tuple[int, int]  # the group, and the index in it
 
 
 def step_in_backward(optimizer: Optimizer, *, bucket_bytes: int = 1 << 24) -> "BackwardSteps":
@@ -107,11 +107,9 @@ class BackwardSteps:
         if "torch.autograd.graph" in callers and "torch.autograd.function" in callers:
             _refuse("a nested backward pass may bring part of a gradient; pass use_reentrant=False")
         self._buckets, self._places = {}, defaultdict(list)
-        position = 0
         for group_index, group in enumerate(self._optimizer.param_groups):
             for index, param in enumerate(group["params"]):
-                self._places[id(param)].append((group_index, index, position + index))
-            position += len(group["params"])
+                self._places[id(param)].append((group_index, index))
         torch.autograd.Variable._execution_engine.queue_callback(self._end_pass)
 
     def _end_pass(self) -> None:

@@ -120,7 +120,7 @@ class FusedOptimizer(Optimizer):
         self._update()
         return loss
 
-    def _update(self, only: list[tuple[int, int, int]] | None = None) -> None:
+    def _update(self, only: list[tuple[int, int]] | None = None) -> None:
         status, groups = self._status, self.param_groups
         if status.average_is_in:
             raise RuntimeError("step() inside ema_weights() would update the averaged weights")

@@ -32,10 +32,9 @@ FUSED_INLINE void update_stretch(const Task* task, const Stretch* stretch, LastU
   static_assert(sizeof update <= sizeof last->bytes);
   if (last->suits(*task)) {
     memcpy(&update, last->bytes, sizeof update);
-    if (formats.needs_noise()) update.key = noise_key(task->count.read(), task->position);
   } else {
-    update = Update::at(*task->settings, formats, task->count, task->extras->average_count,
-                        task->fresh, task->position);
+    update =
+        Update::at(*task->settings, formats, task->count, task->extras->average_count, task->fresh);
     memcpy(last->bytes, &update, sizeof update);
     last->made_for = task;
   }

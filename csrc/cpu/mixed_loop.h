@@ -17,7 +17,10 @@ FUSED_INLINE void make_draws(uint32_t key, int64_t first, const Real* params, co
   Pair* const pairs = reinterpret_cast<Pair*>(halves);
   const auto first_pair = static_cast<uint32_t>(first / 2);
   FUSED_INDEPENDENT
-  for (int i = 0; i < kBlock / 2; ++i) pairs[i].bits = noise_at(key, first_pair + i, pairs[i].bits);
+  for (int i = 0; i < kBlock / 2; ++i) {
+    pairs[i].bits = noise_at(key, first_pair + i, pairs[i].bits, float(params[2 * i]),
+                             float(params[2 * i + 1]));
+  }
   fill_block(draws, [&](int i) { return draw_for(params[i], halves[i]); });
 }
 

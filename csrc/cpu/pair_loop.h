@@ -70,8 +70,8 @@ class PairSpan {
     auto pair = static_cast<uint32_t>(first / 2);
     FUSED_INDEPENDENT
     for (size_t i = 0; i < pairs_; ++i) {
-      const uint32_t noise = noise_at(key, pair++, grads_[i].bits);
       const float param[2] = {scratch_.params[0][i], scratch_.params[1][i]};
+      const uint32_t noise = noise_at<kHopeful>(key, pair++, grads_[i].bits, param[0], param[1]);
       const Rounding rounding[2] = {{kStochastic, draw_for(kHopeful ? 0 : param[0], noise)},
                                     {kStochastic, draw_for(kHopeful ? 0 : param[1], noise >> 16)}};
       if constexpr (kFormats.master) {

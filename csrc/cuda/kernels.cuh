@@ -81,8 +81,9 @@ __device__ __forceinline__ void update_packet(const Update& update, Formats form
         static_cast<uint32_t>(static_cast<uint64_t>(place.begin + place.at) / 2);
     FUSED_UNROLL
     for (int i = 0; i < kElements; i += 2) {
+      const uint32_t grad_bits = upper_halves(float(g[i]), float(g[i + 1]));
       const uint32_t noise =
-          noise_at(update.key, first_pair + i / 2, upper_halves(float(g[i]), float(g[i + 1])));
+          noise_at(update.key, first_pair + i / 2, grad_bits, float(p[i]), float(p[i + 1]));
       stochastic[i] = {true, draw_for(p[i], noise)};
       stochastic[i + 1] = {true, draw_for(p[i + 1], noise >> 16)};
     }
@@ -123,8 +124,7 @@ __global__ void __launch_bounds__(kThreads, (resident_blocks<Update, kVariant>()
   if (threadIdx.x == 0) {
     const Settings& settings = table.settings[entry.settings];
     const Count count = {entry.count, static_cast<Source>(entry.count_source)};
-    shared =
-        Update::at(settings, formats, count, extras.average_count, entry.fresh, entry.position);
+    shared = Update::at(settings, formats, count, extras.average_count, entry.fresh);
     skipped = settings.skips_step();
   }
   __syncthreads();

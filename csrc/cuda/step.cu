@@ -64,7 +64,6 @@ size_t launch_updates(Kernel kernel, Batch batch, cudaStream_t stream) {
     entry.settings = slot;
     entry.count_source = static_cast<uint64_t>(task->count.source);
     entry.fresh = task->fresh;
-    entry.position = task->position;
     if constexpr (std::is_same_v<Item, ExtendedEntry>) entry.extras = *task->extras;
     elements += task->size;
   }

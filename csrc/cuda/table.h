@@ -19,7 +19,6 @@ struct Entry {
   uint64_t settings : 8;  // index into the table's
   uint64_t count_source : 7;
   uint64_t fresh : 1;
-  uint32_t position;
   uint32_t first_block;
 
   FUSED_INLINE Extras extras_or_none() const { return {}; }

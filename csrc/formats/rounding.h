@@ -20,17 +20,24 @@ FUSED_INLINE uint32_t scramble(uint32_t x) {
   return x ^ x >> 15;
 }
 
-// Where the noise of one parameter starts on one step.
-FUSED_INLINE uint32_t noise_key(double step_count, uint32_t position) {
+// Where the noise starts on one step. It is the same for every tensor, so that two copies of a
+// weight stay equal wherever their optimizers list them.
+FUSED_INLINE uint32_t noise_key(double step_count) {
   const auto bits = bit_cast<uint64_t>(step_count);
   const auto high = static_cast<uint32_t>(bits >> 32);
-  return scramble(scramble(scramble(high ^ high >> 16) + static_cast<uint32_t>(bits)) + position);
+  return scramble(scramble(high ^ high >> 16) + static_cast<uint32_t>(bits));
 }
 
-// The noise of two neighbouring elements. `grad_bits` has the upper half of each one's gradient,
-// which keeps the noise changing after a float32 step count has stopped, at 2^24.
-FUSED_INLINE uint32_t noise_at(uint32_t key, uint32_t pair, uint32_t grad_bits) {
-  return scramble((key + pair) ^ grad_bits ^ grad_bits >> 16);
+// The noise of two neighbouring elements. It also depends on their new weights and on the upper
+// halves of their gradients. So tensors that differ get independent noise, and the noise keeps
+// changing after a float32 step count has stopped, at 2^24.
+template <bool kAreNumbers = false>
+FUSED_INLINE uint32_t noise_at(uint32_t key, uint32_t pair, uint32_t grad_bits, float even,
+                               float odd) {
+  // The bits of a NaN differ between processors.
+  const uint32_t values = grad_bits + (kAreNumbers || even == even ? bit_cast<uint32_t>(even) : 0) +
+                          (kAreNumbers || odd == odd ? bit_cast<uint32_t>(odd) : 0);
+  return scramble((key + pair) ^ values ^ values >> 16);
 }
 
 FUSED_INLINE uint32_t upper_halves(float even, float odd) {

@@ -14,10 +14,7 @@ namespace fused::python {
 // does not hold the GIL.
 class Slot {
  public:
-  Slot(py::object group, uint32_t position) : group(std::move(group)) {
-    task.position = position;
-    task.fresh = false;
-  }
+  explicit Slot(py::object group) : group(std::move(group)) { task.fresh = false; }
 
   // Completes the task, if a kernel can update these tensors in place.
   bool read(const Algorithm& algorithm, const GroupSettings& group_settings, const Shards& shards,

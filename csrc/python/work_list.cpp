@@ -11,10 +11,10 @@ WorkList::WorkList(const Algorithm& algorithm, py::handle groups, py::handle sta
     : algorithm_(algorithm), scaling_(std::move(scaling)) {
   DictCursor states(state);
   const auto take = [&](const py::object& group, bool differentiable, py::handle param,
-                        uint32_t position, size_t group_index, size_t index) {
+                        size_t group_index, size_t index) {
     const py::object grad = torch->grad_of(param);
     if (grad.is_none()) return states.skip_if_next(param);
-    Slot& slot = slots_.emplace_back(group, position);
+    Slot& slot = slots_.emplace_back(group);
     if (!differentiable && read(param, grad, states.find_next(param), false, slot)) return;
     if (gaps_.empty() || gaps_.back().group != group_index) algorithm_.check(group);
     gaps_.push_back({slots_.size() - 1, group_index, index});
@@ -23,24 +23,22 @@ WorkList::WorkList(const Algorithm& algorithm, py::handle groups, py::handle sta
   if (!only.is_none()) {
     slots_.reserve(py::len(only));
     for_each_item(only, [&](py::handle place, size_t) {
-      const auto [group_index, index, position] =
-          place.cast<std::tuple<size_t, size_t, uint32_t>>();
+      const auto [group_index, index] = place.cast<std::pair<size_t, size_t>>();
       const py::object group = groups[py::int_(group_index)],
                        param = params_of(group)[py::int_(index)];
-      take(group, is_on(group, torch->differentiable), param, position, group_index, index);
+      take(group, is_on(group, torch->differentiable), param, group_index, index);
     });
     return;
   }
   size_t params = 0;
   for_each_item(groups, [&](py::handle group, size_t) { params += py::len(params_of(group)); });
   slots_.reserve(params);
-  uint32_t position = 0;
   StatePrefetcher prefetcher(state);
   for_each_item(groups, [&](const py::object& group, size_t group_index) {
     const bool differentiable = is_on(group, torch->differentiable);
     for_each_item(params_of(group), [&](py::handle param, size_t index) {
       prefetcher.before_each_param();
-      take(group, differentiable, param, position++, group_index, index);
+      take(group, differentiable, param, group_index, index);
     });
   });
 }
@@ -71,7 +69,7 @@ const GroupSettings& WorkList::settings_for(py::handle group, dlpack::Device dev
   return settings_.front();
 }
 
-void WorkList::release(size_t slot) { slots_.at(slot) = Slot({}, 0); }
+void WorkList::release(size_t slot) { slots_.at(slot) = Slot({}); }
 
 void WorkList::run(size_t begin, size_t end) {
   if (begin > end || end > slots_.size()) throw py::index_error("no such slots");

@@ -14,7 +14,7 @@ class WorkList {
  public:
   // Makes one slot for each parameter that has a gradient. The slot is a gap where a kernel
   // cannot take the tensors as they are, and Python then decides what to do. `only` is None,
-  // or names the parameters to take, each as (group, index in it, position across all groups).
+  // or names the parameters to take, each as (group, index in it).
   WorkList(const Algorithm& algorithm, py::handle groups, py::handle state, Scaling scaling,
            py::handle only);
 
