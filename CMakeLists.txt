@@ -27,16 +27,16 @@ add_compile_options(
 add_compile_options(
   "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:SHELL:-mllvm -enable-load-in-loop-pre=false>")
 
-file(GLOB python_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
+file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 if(NOT cpu_sources)  # the tests put the CUDA source in their place
   file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
 endif()
 
 # The module is top-level, so that it is still found when a clone shadows the installed package.
-pybind11_add_module(_fused_optim NO_EXTRAS ${cpu_sources} ${python_sources})
+pybind11_add_module(_fused_optim NO_EXTRAS ${cpu_sources} ${binding_sources})
 # As one unit, pybind11 is parsed once and the checks of each tensor are inlined.
 set_target_properties(_fused_optim PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-set_source_files_properties(${python_sources} PROPERTIES UNITY_GROUP python)
+set_source_files_properties(${binding_sources} PROPERTIES UNITY_GROUP bindings)
 target_compile_options(_fused_optim PRIVATE -fno-plt)
 target_link_libraries(_fused_optim PRIVATE gomp)
 

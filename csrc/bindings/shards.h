@@ -1,9 +1,9 @@
 // Finds the tensor that holds the data: a plain tensor itself, or this rank's shard of a DTensor.
 #pragma once
 
-#include "python/torch_api.h"
+#include "bindings/torch_api.h"
 
-namespace fused::python {
+namespace fused::bindings {
 
 // For one parameter and the tensors that go with it. A result is null where Python has to decide.
 class Shards {
@@ -54,4 +54,4 @@ class Shards {
   py::object spec_;
 };
 
-}  // namespace fused::python
+}  // namespace fused::bindings

@@ -2,13 +2,13 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "bindings/grads.h"
+#include "bindings/work_list.h"
 #include "cpu/instruction_set.h"
 #include "cpu/step.h"
-#include "python/grads.h"
-#include "python/work_list.h"
 #include "rules/all.h"
 
-namespace fused::python {
+namespace fused::bindings {
 namespace {
 
 // Takes the whole step, or writes nothing and returns a list with gaps.
@@ -100,4 +100,4 @@ PYBIND11_MODULE(_fused_optim, module) {
   module.attr("compiler") = FUSED_COMPILER;
 }
 
-}  // namespace fused::python
+}  // namespace fused::bindings

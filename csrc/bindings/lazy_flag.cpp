@@ -1,8 +1,8 @@
-#include "python/lazy_flag.h"
+#include "bindings/lazy_flag.h"
 
 #include <bit>
 
-namespace fused::python {
+namespace fused::bindings {
 
 namespace py = pybind11;
 
@@ -26,4 +26,4 @@ LazyFlag::LazyFlag(py::handle torch_module, const std::string& name, ImplAddress
   }
 }
 
-}  // namespace fused::python
+}  // namespace fused::bindings

@@ -1,8 +1,8 @@
-#include "python/algorithm.h"
+#include "bindings/algorithm.h"
 
-#include "python/view.h"
+#include "bindings/view.h"
 
-namespace fused::python {
+namespace fused::bindings {
 namespace {
 
 // A tensor is read where it lies, when the step runs: that takes no sync, and a CUDA graph sees
@@ -173,4 +173,4 @@ std::vector<std::string> Algorithm::required_settings() const {
   return names;
 }
 
-}  // namespace fused::python
+}  // namespace fused::bindings

@@ -5,10 +5,10 @@
 #include <forward_list>
 #include <vector>
 
-#include "python/algorithm.h"
-#include "python/slot.h"
+#include "bindings/algorithm.h"
+#include "bindings/slot.h"
 
-namespace fused::python {
+namespace fused::bindings {
 
 class WorkList {
  public:
@@ -47,4 +47,4 @@ class WorkList {
   std::vector<Gap> gaps_;
 };
 
-}  // namespace fused::python
+}  // namespace fused::bindings

@@ -3,10 +3,10 @@
 
 #include <vector>
 
-#include "python/dlpack.h"
+#include "bindings/dlpack.h"
 #include "work.h"
 
-namespace fused::python {
+namespace fused::bindings {
 
 bool has_kernels(dlpack::Device device);
 
@@ -32,4 +32,4 @@ class DeviceTasks {
   const char* bars_capture_ = nullptr;
 };
 
-}  // namespace fused::python
+}  // namespace fused::bindings

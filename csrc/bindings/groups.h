@@ -1,9 +1,9 @@
 // The walk over an optimizer's groups and state.
 #pragma once
 
-#include "python/torch_api.h"
+#include "bindings/torch_api.h"
 
-namespace fused::python {
+namespace fused::bindings {
 
 // Calls visit(item, index). It may run Python code that changes the sequence.
 template <class Visit>
@@ -48,4 +48,4 @@ class DictCursor {
   Py_ssize_t position_ = 0;
 };
 
-}  // namespace fused::python
+}  // namespace fused::bindings

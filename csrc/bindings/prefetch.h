@@ -6,9 +6,9 @@
 
 #include <span>
 
-#include "python/torch_api.h"
+#include "bindings/torch_api.h"
 
-namespace fused::python {
+namespace fused::bindings {
 
 inline void prefetch(uintptr_t address, size_t bytes) {
   constexpr uintptr_t kCacheLine = 64;
@@ -76,4 +76,4 @@ class StatePrefetcher {
   Py_ssize_t position_ = 0;
 };
 
-}  // namespace fused::python
+}  // namespace fused::bindings

@@ -1,9 +1,9 @@
-#include "python/slot.h"
+#include "bindings/slot.h"
 
+#include "bindings/groups.h"
 #include "formats/blocks.h"
-#include "python/groups.h"
 
-namespace fused::python {
+namespace fused::bindings {
 namespace {
 
 constexpr Extras kNoExtras = {};
@@ -105,4 +105,4 @@ bool Slot::read_state(const Algorithm& algorithm, const Shards& shards, const Vi
          read_count(additions_->average_count, weights, additions_->extras.average_count);
 }
 
-}  // namespace fused::python
+}  // namespace fused::bindings

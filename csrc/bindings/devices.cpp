@@ -1,11 +1,11 @@
-#include "python/devices.h"
+#include "bindings/devices.h"
 
+#include "bindings/torch_api.h"
 #include "cpu/step.h"
 #include "cuda/step.h"
 #include "overlap.h"
-#include "python/torch_api.h"
 
-namespace fused::python {
+namespace fused::bindings {
 namespace {
 
 constexpr bool kBuiltWithCuda = sizeof(FUSED_CUDA_TARGETS) > 1;
@@ -82,4 +82,4 @@ void add_squares_on(dlpack::Device device, std::span<const Gradient> gradients, 
       [&](auto stream) { cuda::add_squares(gradients, parts, stream); });
 }
 
-}  // namespace fused::python
+}  // namespace fused::bindings

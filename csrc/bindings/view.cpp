@@ -1,6 +1,6 @@
-#include "python/view.h"
+#include "bindings/view.h"
 
-namespace fused::python {
+namespace fused::bindings {
 namespace {
 
 Format format_of(dlpack::DataType type) {
@@ -67,4 +67,4 @@ bool View::lines_up_with(const View& other) const {
   return true;
 }
 
-}  // namespace fused::python
+}  // namespace fused::bindings

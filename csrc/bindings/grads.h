@@ -1,9 +1,9 @@
 // The work on gradients alone: zero_grad, and their norm.
 #pragma once
 
-#include "python/torch_api.h"
+#include "bindings/torch_api.h"
 
-namespace fused::python {
+namespace fused::bindings {
 
 // Sets every gradient to None.
 void drop_grads(py::handle groups);
@@ -15,4 +15,4 @@ py::list zero_small_grads(py::handle groups);
 // On a GPU there are kNormParts, for the caller to sum; on the CPU there is one.
 py::list add_squares(const py::list& grads, py::handle parts);
 
-}  // namespace fused::python
+}  // namespace fused::bindings

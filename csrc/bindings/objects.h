@@ -3,7 +3,7 @@
 
 #include <pybind11/pybind11.h>
 
-namespace fused::python {
+namespace fused::bindings {
 
 namespace py = pybind11;
 
@@ -46,4 +46,4 @@ inline py::object attribute(py::handle object, py::handle name) {
   return checked(PyObject_GetAttr(object.ptr(), name.ptr()));
 }
 
-}  // namespace fused::python
+}  // namespace fused::bindings

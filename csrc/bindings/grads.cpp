@@ -1,10 +1,10 @@
-#include "python/grads.h"
+#include "bindings/grads.h"
 
-#include "python/devices.h"
-#include "python/groups.h"
-#include "python/view.h"
+#include "bindings/devices.h"
+#include "bindings/groups.h"
+#include "bindings/view.h"
 
-namespace fused::python {
+namespace fused::bindings {
 namespace {
 
 constexpr int64_t kSmall = 32768;  // elements; torch starts its threads above this
@@ -67,4 +67,4 @@ py::list add_squares(const py::list& grads, py::handle parts) {
   return others;
 }
 
-}  // namespace fused::python
+}  // namespace fused::bindings

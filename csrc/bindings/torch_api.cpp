@@ -1,6 +1,6 @@
-#include "python/torch_api.h"
+#include "bindings/torch_api.h"
 
-namespace fused::python {
+namespace fused::bindings {
 
 TorchApi::TorchApi() {
   const auto module = py::module_::import("torch");
@@ -40,4 +40,4 @@ TorchApi::TorchApi() {
   is_capturing = cuda.attr("is_current_stream_capturing");
 }
 
-}  // namespace fused::python
+}  // namespace fused::bindings

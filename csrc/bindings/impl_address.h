@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-namespace fused::python {
+namespace fused::bindings {
 
 inline uintptr_t word_at(uintptr_t address) {
   uintptr_t word;
@@ -37,4 +37,4 @@ class ImplAddress {
   size_t offset_ = 0;
 };
 
-}  // namespace fused::python
+}  // namespace fused::bindings

@@ -1,10 +1,10 @@
-#include "python/work_list.h"
+#include "bindings/work_list.h"
 
-#include "python/devices.h"
-#include "python/groups.h"
-#include "python/prefetch.h"
+#include "bindings/devices.h"
+#include "bindings/groups.h"
+#include "bindings/prefetch.h"
 
-namespace fused::python {
+namespace fused::bindings {
 
 WorkList::WorkList(const Algorithm& algorithm, py::handle groups, py::handle state, Scaling scaling,
                    py::handle only)
@@ -88,4 +88,4 @@ void WorkList::run(size_t begin, size_t end) {
   checked(PyObject_CallOneArg(torch->increment_version.ptr(), params.ptr()));
 }
 
-}  // namespace fused::python
+}  // namespace fused::bindings

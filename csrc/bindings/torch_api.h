@@ -2,11 +2,11 @@
 // linked, so one binary serves every version of torch.
 #pragma once
 
-#include "python/dlpack.h"
-#include "python/lazy_flag.h"
-#include "python/objects.h"
+#include "bindings/dlpack.h"
+#include "bindings/lazy_flag.h"
+#include "bindings/objects.h"
 
-namespace fused::python {
+namespace fused::bindings {
 
 struct TorchApi {
   TorchApi();
@@ -55,4 +55,4 @@ struct TorchApi {
 // Valid from import on, and never freed: the interpreter may be gone by then.
 inline const TorchApi* torch = nullptr;
 
-}  // namespace fused::python
+}  // namespace fused::bindings

@@ -4,11 +4,11 @@
 #include <array>
 #include <memory>
 
-#include "python/algorithm.h"
-#include "python/shards.h"
-#include "python/view.h"
+#include "bindings/algorithm.h"
+#include "bindings/shards.h"
+#include "bindings/view.h"
 
-namespace fused::python {
+namespace fused::bindings {
 
 // It holds every tensor that the task points into: another thread may drop them while this one
 // does not hold the GIL.
@@ -39,4 +39,4 @@ class Slot {
   std::unique_ptr<Additions> additions_;
 };
 
-}  // namespace fused::python
+}  // namespace fused::bindings

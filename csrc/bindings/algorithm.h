@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "python/torch_api.h"
+#include "bindings/torch_api.h"
 #include "work.h"
 
-namespace fused::python {
+namespace fused::bindings {
 
 // What is known of a step's gradients as a whole. Each is None, a number or a tensor.
 struct Scaling {
@@ -72,4 +72,4 @@ class Algorithm {
   std::vector<Setting> own_;
 };
 
-}  // namespace fused::python
+}  // namespace fused::bindings

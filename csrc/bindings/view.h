@@ -1,10 +1,10 @@
 // A tensor as a kernel sees it.
 #pragma once
 
-#include "python/torch_api.h"
+#include "bindings/torch_api.h"
 #include "work.h"
 
-namespace fused::python {
+namespace fused::bindings {
 
 class View {
  public:
@@ -44,4 +44,4 @@ class View {
   Format format_;
 };
 
-}  // namespace fused::python
+}  // namespace fused::bindings

@@ -5,9 +5,9 @@
 // of our own, and is then read directly. Should no such bit be found, the method is called.
 #pragma once
 
-#include "python/impl_address.h"
+#include "bindings/impl_address.h"
 
-namespace fused::python {
+namespace fused::bindings {
 
 class LazyFlag {
  public:
@@ -35,4 +35,4 @@ class LazyFlag {
   uintptr_t mask_ = 0;
 };
 
-}  // namespace fused::python
+}  // namespace fused::bindings
