@@ -12,7 +12,7 @@ import _fused_optim
 SAME_LAYOUT = """
 #include <cstddef>
 #include <ATen/dlpack.h>
-#include "python/dlpack.h"
+#include "bindings/dlpack.h"
 using namespace fused::dlpack;
 
 #define SAME(Ours, Theirs, ours, theirs) static_assert( \\
