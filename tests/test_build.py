@@ -83,7 +83,7 @@ def test_every_x86_kernel_is_vectorised():
     ]
     functions = subprocess.check_output(command, text=True).split("\n\n")
     kernels = [
-        code for code in functions if re.match(r"\S+ <.*::run<&\(?void .*update_stretch<", code)
+        code for code in functions if re.match(r"\S+ <.*::run<&\(?void .*update_slice<", code)
     ]
     kernels = [code for code in kernels if "[clone .cold" not in code.partition("\n")[0]]
     widest = [max(re.findall(r"mulp[sd] .*%([xyz])mm", code), default="") for code in kernels]

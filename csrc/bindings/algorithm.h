@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "bindings/torch_api.h"
-#include "work.h"
+#include "core/work.h"
 
 namespace fused::bindings {
 

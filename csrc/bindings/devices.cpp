@@ -1,9 +1,9 @@
 #include "bindings/devices.h"
 
 #include "bindings/torch_api.h"
+#include "core/overlap.h"
 #include "cpu/step.h"
 #include "cuda/step.h"
-#include "overlap.h"
 
 namespace fused::bindings {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "bindings/dlpack.h"
-#include "work.h"
+#include "core/work.h"
 
 namespace fused::bindings {
 

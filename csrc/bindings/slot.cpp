@@ -6,7 +6,7 @@
 namespace fused::bindings {
 namespace {
 
-constexpr Extras kNoExtras = {};
+constexpr OptionalState kNoOptionalState = {};
 
 // fused_optim/_layout.py creates the state that this expects.
 Formats formats_for(const View& weights, const View& gradient, const GroupSettings& group) {
@@ -58,7 +58,7 @@ bool Slot::read(const Algorithm& algorithm, const GroupSettings& group_settings,
                .variant = static_cast<uint8_t>(variant_of(formats)),
                .formats = formats};
   task.arrays = {weights.data(), gradient.data(), {}};
-  task.extras = &kNoExtras;
+  task.optional = &kNoOptionalState;
   task.count = {nullptr, Source::kValue};
   task.size = weights.size();
   task.settings = &group_settings.settings;
@@ -72,7 +72,7 @@ bool Slot::read_state(const Algorithm& algorithm, const Shards& shards, const Vi
   const Formats formats = task.kind.formats;
   if (formats.master || formats.averaged || is_coded(formats.state)) {
     additions_ = std::make_unique<Additions>();
-    task.extras = &additions_->extras;
+    task.optional = &additions_->optional;
   }
   DictCursor entries(state);
   const auto whole = [&](py::handle key) { return shards.whole(entries.find_next(key)); };
@@ -90,19 +90,19 @@ bool Slot::read_state(const Algorithm& algorithm, const Shards& shards, const Vi
     if (!read_array(buffers_[b], format, weights, task.arrays.state[b])) return false;
     if (!is_coded(format)) continue;
     additions_->scales[b] = whole(buffer.scales);
-    if (!read_scales(additions_->scales[b], weights, additions_->extras.scales[b])) return false;
+    if (!read_scales(additions_->scales[b], weights, additions_->optional.scales[b])) return false;
   }
   if (formats.master) {
     additions_->master_bits = part(torch->master_bits);
     if (!read_array(additions_->master_bits, Format::kInt16, weights,
-                    additions_->extras.master_bits))
+                    additions_->optional.master_bits))
       return false;
   }
   if (!formats.averaged) return true;
   additions_->average = part(torch->ema);
   additions_->average_count = whole(torch->ema_step);
-  return read_array(additions_->average, formats.real(), weights, additions_->extras.average) &&
-         read_count(additions_->average_count, weights, additions_->extras.average_count);
+  return read_array(additions_->average, formats.real(), weights, additions_->optional.average) &&
+         read_count(additions_->average_count, weights, additions_->optional.average_count);
 }
 
 }  // namespace fused::bindings

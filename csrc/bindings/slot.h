@@ -26,7 +26,7 @@ class Slot {
 
  private:
   struct Additions {
-    Extras extras = {};
+    OptionalState optional = {};
     py::object master_bits, average, average_count;
     std::array<py::object, kMaxState> scales;
   };

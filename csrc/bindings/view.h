@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/torch_api.h"
-#include "work.h"
+#include "core/work.h"
 
 namespace fused::bindings {
 
@@ -29,7 +29,7 @@ class View {
     return format_ == Format::kFloat64 ? Source::kFloat64 : Source::kValue;
   }
 
-  // Whether the elements fill one stretch of memory, in any order of dimensions.
+  // Whether the elements fill one slice of memory, in any order of dimensions.
   bool is_dense() const;
 
   // Whether the same offset means the same element in both, on the same device.

@@ -13,14 +13,14 @@ namespace fused::cpu {
 struct Stored {
   Format format;
   void* array;
-  void* beside;
+  void* auxiliary;
 };
 
 template <class Update>
 FUSED_INLINE Stored stored_state(int buffer, Formats formats, const Arrays& arrays,
-                                 const Extras& extras) {
+                                 const OptionalState& optional) {
   const Format format = Update::format_of(buffer, formats);
-  return {format, arrays.state[buffer], is_coded(format) ? extras.scales[buffer] : nullptr};
+  return {format, arrays.state[buffer], is_coded(format) ? optional.scales[buffer] : nullptr};
 }
 
 template <class Element, class ValueAt>
@@ -31,7 +31,7 @@ FUSED_INLINE void fill_block(Element* block, ValueAt value_at) {
 
 template <class Code>
 FUSED_INLINE void decode_as(Stored from, int64_t at, int size, uint16_t* to) {
-  const int16_t* const scales = static_cast<const int16_t*>(from.beside) + at / kBlock;
+  const int16_t* const scales = static_cast<const int16_t*>(from.auxiliary) + at / kBlock;
   for (int block = 0; block < size / kBlock; ++block) {
     const uint8_t* codes = stream<uint8_t, kBlock>(from.array, at + block * kBlock);
     const int16_t scale = scales[block];
@@ -43,7 +43,7 @@ FUSED_INLINE void decode_as(Stored from, int64_t at, int size, uint16_t* to) {
 template <class Code>
 FUSED_INLINE void encode_as(const uint16_t* rounded, Stored to, int64_t at, int size) {
   uint8_t* const codes = static_cast<uint8_t*>(to.array) + at;
-  int16_t* const scales = static_cast<int16_t*>(to.beside) + at / kBlock;
+  int16_t* const scales = static_cast<int16_t*>(to.auxiliary) + at / kBlock;
   for (int first = 0; first < size; first += kBlock) {
     uint16_t least = UINT16_MAX;
     for (int i = 0; i < kBlock; ++i) least = std::min(least, Code::depth(rounded[first + i]));
@@ -82,9 +82,9 @@ FUSED_INLINE Real* decode(const Stored& from, int64_t at, Real* __restrict scrat
     widen(decoded);
   } else if (from.format == Format::kFloat32) {
     std::copy_n(stream<float, kBlock>(from.array, at), kBlock, scratch);
-  } else if (from.beside != nullptr) {
+  } else if (from.auxiliary != nullptr) {
     const uint16_t* weights = stream<uint16_t, kBlock>(from.array, at);
-    const int16_t* remainders = stream<int16_t, kBlock>(from.beside, at);
+    const int16_t* remainders = stream<int16_t, kBlock>(from.auxiliary, at);
     fill_block(scratch, [&](int i) { return Master::load(weights[i], remainders[i]); });
   } else if (from.format == Format::kBfloat16) {
     widen(stream<uint16_t, kBlock>(from.array, at));
@@ -109,9 +109,9 @@ FUSED_INLINE void encode(Real* __restrict values, const uint32_t* draws, const S
     return;
   }
   uint16_t* const halves = static_cast<uint16_t*>(to.array) + at;
-  if (to.beside != nullptr) {
+  if (to.auxiliary != nullptr) {
     fill_block(halves, [&](int i) { return Master::weight(float(values[i])); });
-    fill_block(static_cast<int16_t*>(to.beside) + at,
+    fill_block(static_cast<int16_t*>(to.auxiliary) + at,
                [&](int i) { return Master::remainder(float(values[i])); });
   } else if (to.format == Format::kBfloat16 && draws != nullptr) {
     fill_block(halves, [&](int i) { return Bfloat16::store(float(values[i]), {true, draws[i]}); });

@@ -15,9 +15,9 @@ constexpr int granule_of(Variant variant) {
 }
 
 // `size` elements that stand for those of a task from `first` on.
-struct Stretch {
+struct Slice {
   Arrays arrays;
-  Extras extras;
+  OptionalState optional;
   int64_t first, size;
 };
 
@@ -29,11 +29,11 @@ struct LastUpdate {
   bool suits(const Task& task) const {
     return made_for && made_for->settings == task.settings && made_for->kind == task.kind &&
            made_for->fresh == task.fresh && made_for->count.read() == task.count.read() &&
-           made_for->extras->average_count.read() == task.extras->average_count.read();
+           made_for->optional->average_count.read() == task.optional->average_count.read();
   }
 };
 
-using UpdateKernel = void(const Task*, const Stretch*, LastUpdate*);
+using UpdateKernel = void(const Task*, const Slice*, LastUpdate*);
 
 struct InstructionSet {
   const char* name;

@@ -4,8 +4,8 @@
 
 #include <functional>
 
+#include "core/update.h"
 #include "cpu/codecs.h"
-#include "update.h"
 
 namespace fused::cpu {
 
@@ -37,16 +37,17 @@ FUSED_INLINE auto call(Arguments... arguments) {
 
 template <class Isa, bool kConstant, class Update>
 FUSED_INLINE void mixed_loop(const Update update, const Formats formats, const Arrays arrays,
-                             const Extras extras, int64_t first, int64_t size) {
+                             const OptionalState optional, int64_t first, int64_t size) {
   using Real = typename Update::Real;
   constexpr int kBuffers = Update::kBuffers;
   constexpr auto kDecode = decode<Isa, Real>;
   constexpr auto kEncode = encode<Isa, Real>;
-  const Stored param = {formats.param, arrays.param, formats.master ? extras.master_bits : nullptr};
+  const Stored param = {formats.param, arrays.param,
+                        formats.master ? optional.master_bits : nullptr};
   const Stored grad = {formats.grad, arrays.grad, nullptr};
   Stored state[kBuffers];
   FUSED_UNROLL
-  for (int b = 0; b < kBuffers; ++b) state[b] = stored_state<Update>(b, formats, arrays, extras);
+  for (int b = 0; b < kBuffers; ++b) state[b] = stored_state<Update>(b, formats, arrays, optional);
   alignas(64) Real scratch[2 + kBuffers][kBlock];
   alignas(64) uint32_t noise[kBlock];
   const bool draws_noise = update.draws_noise(formats);
@@ -64,7 +65,7 @@ FUSED_INLINE void mixed_loop(const Update update, const Formats formats, const A
 
     apply_to_each<kBlock>(update, params, grads, buffers);
     if (formats.averaged)
-      average_each<kBlock>(update, stream<Real, kBlock>(extras.average, at), params);
+      average_each<kBlock>(update, stream<Real, kBlock>(optional.average, at), params);
     if (draws_noise)
       call<Isa, kConstant, make_draws<Real>>(update.key, first + at, params, grads, noise);
 

@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "cpu/instruction_set.h"
-#include "cpu/shares.h"
+#include "cpu/partition.h"
 
 namespace fused::cpu {
 namespace {
@@ -23,14 +23,14 @@ double squares_between(const Gradient& gradient, int64_t begin, int64_t end) {
 }  // namespace
 
 void add_squares(std::span<const Gradient> gradients, double* total, int threads) {
-  const Blocks blocks(gradients);
-  const int64_t used = blocks.grains(kNormParts);
+  const Partition partition(gradients);
+  const int64_t used = partition.grains(kNormParts);
   double parts[kNormParts];
   std::fill_n(parts, used, 0.0);
-  blocks.share(used, threads,
-               [&](int64_t part, const Gradient& gradient, int64_t begin, int64_t end) {
-                 parts[part] += squares_between(gradient, begin, end);
-               });
+  partition.for_each(used, threads,
+                     [&](int64_t part, const Gradient& gradient, int64_t begin, int64_t end) {
+                       parts[part] += squares_between(gradient, begin, end);
+                     });
   *total = std::accumulate(parts, parts + used, *total);
 }
 

@@ -2,12 +2,12 @@
 // memory, bounds it. Each stage is a loop of its own, so that little waits on the rule's division.
 #pragma once
 
+#include "core/update.h"
 #include "cpu/codecs.h"
-#include "update.h"
 
 namespace fused::cpu {
 
-// Up to kSize elements on their way through the stages. Under kHopeful, a stage leaves out its
+// Up to kSize elements on their way through the stages. Under kUnguarded, a stage leaves out its
 // guards against NaN and against weights that the user has overwritten.
 template <Formats kFormats, class Update>
 class PairSpan {
@@ -22,11 +22,11 @@ class PairSpan {
     alignas(64) float params[2][kSize / 2], state[kBuffers][2][kSize / 2];
   };
 
-  FUSED_INLINE PairSpan(const Arrays& arrays, const Extras& extras, int64_t at, int64_t left,
-                        Scratch& scratch)
+  FUSED_INLINE PairSpan(const Arrays& arrays, const OptionalState& optional, int64_t at,
+                        int64_t left, Scratch& scratch)
       : pairs_(std::min<uint64_t>(kSize, left) / kTile * (kTile / 2)),
         params_(pairs_at(arrays.param, at)),
-        remainders_(kFormats.master ? pairs_at(extras.master_bits, at) : nullptr),
+        remainders_(kFormats.master ? pairs_at(optional.master_bits, at) : nullptr),
         grads_(pairs_at(arrays.grad, at)),
         scratch_(scratch) {
     FUSED_UNROLL
@@ -34,21 +34,22 @@ class PairSpan {
       if (!contains(Update::kKept, b)) continue;
       buffers_[b] =
           has_codes(b) ? reinterpret_cast<Pair*>(scratch.levels[b]) : pairs_at(arrays.state[b], at);
-      if (has_codes(b)) decode_codes(stored(b, arrays, extras), at, 2 * pairs_, scratch.levels[b]);
+      if (has_codes(b))
+        decode_codes(stored(b, arrays, optional), at, 2 * pairs_, scratch.levels[b]);
     }
   }
 
   // Writes to the scratch alone. False if it was hopeful in vain.
-  template <bool kHopeful>
+  template <bool kUnguarded>
   FUSED_INLINE bool apply(const Update update) {
-    uint32_t doubts = 0;
+    uint32_t not_finite = 0;
     FUSED_INDEPENDENT
     for (size_t i = 0; i < pairs_; ++i) {
       float param[2];
       FUSED_UNROLL
       for (int lane = 0; lane < 2; ++lane) {
         float state[kBuffers];
-        param[lane] = weight<kHopeful>(i, lane);
+        param[lane] = weight<kUnguarded>(i, lane);
         FUSED_UNROLL
         for (int b = 0; b < kBuffers; ++b)
           state[b] = contains(Update::kKept, b) ? buffers_[b][i].get(lane) : 0;
@@ -60,22 +61,23 @@ class PairSpan {
         }
       }
       const uint32_t overwritten = kFormats.master ? params_[i].signs_if_not_finite() : 0;
-      doubts |= overwritten | -uint32_t{std::isunordered(param[0], param[1])};
+      not_finite |= overwritten | -uint32_t{std::isunordered(param[0], param[1])};
     }
-    return !kHopeful || (doubts & Pair::kSigns) == 0;
+    return !kUnguarded || (not_finite & Pair::kSigns) == 0;
   }
 
-  template <bool kHopeful, bool kStochastic>
+  template <bool kUnguarded, bool kStochastic>
   FUSED_INLINE void round(uint32_t key, int64_t first) {
     auto pair = static_cast<uint32_t>(first / 2);
     FUSED_INDEPENDENT
     for (size_t i = 0; i < pairs_; ++i) {
       const float param[2] = {scratch_.params[0][i], scratch_.params[1][i]};
-      const uint32_t noise = noise_at<kHopeful>(key, pair++, grads_[i].bits, param[0], param[1]);
-      const Rounding rounding[2] = {{kStochastic, draw_for(kHopeful ? 0 : param[0], noise)},
-                                    {kStochastic, draw_for(kHopeful ? 0 : param[1], noise >> 16)}};
+      const uint32_t noise = noise_at<kUnguarded>(key, pair++, grads_[i].bits, param[0], param[1]);
+      const Rounding rounding[2] = {
+          {kStochastic, draw_for(kUnguarded ? 0 : param[0], noise)},
+          {kStochastic, draw_for(kUnguarded ? 0 : param[1], noise >> 16)}};
       if constexpr (kFormats.master) {
-        params_[i].set([&](int lane) { return Master::weight<kHopeful>(param[lane]); });
+        params_[i].set([&](int lane) { return Master::weight<kUnguarded>(param[lane]); });
         remainders_[i].set([&](int lane) { return Master::remainder(param[lane]); });
       } else {
         params_[i].set([&](int lane) { return Bfloat16::store(param[lane], rounding[lane]); });
@@ -97,31 +99,31 @@ class PairSpan {
       grads_[i].set([&](int lane) { return Bfloat16::store(unscale * grads_[i].get(lane), {}); });
   }
 
-  FUSED_INLINE void store_codes(const Arrays& arrays, const Extras& extras, int64_t at) {
+  FUSED_INLINE void store_codes(const Arrays& arrays, const OptionalState& optional, int64_t at) {
     FUSED_UNROLL
     for (int b = 0; b < kBuffers; ++b) {
       if (contains(Update::kKept, b) && has_codes(b))
-        encode_codes(scratch_.levels[b], stored(b, arrays, extras), at, 2 * pairs_);
+        encode_codes(scratch_.levels[b], stored(b, arrays, optional), at, 2 * pairs_);
     }
   }
 
  private:
   FUSED_INLINE static bool has_codes(int b) { return is_coded(Update::format_of(b, kFormats)); }
 
-  FUSED_INLINE static Stored stored(int b, const Arrays& arrays, const Extras& extras) {
-    return stored_state<Update>(b, kFormats, arrays, extras);
+  FUSED_INLINE static Stored stored(int b, const Arrays& arrays, const OptionalState& optional) {
+    return stored_state<Update>(b, kFormats, arrays, optional);
   }
 
   FUSED_INLINE static Pair* pairs_at(void* array, int64_t at) {
     return kCoded ? static_cast<Pair*>(array) + at / 2 : stream<Pair, kSize / 2>(array, at / 2);
   }
 
-  template <bool kHopeful>
+  template <bool kUnguarded>
   FUSED_INLINE float weight(size_t i, int lane) const {
     if constexpr (!kFormats.master) return params_[i].get(lane);
     const uint32_t seen = params_[i].half(lane);
     const int32_t remainder = remainders_[i].signed_half(lane);
-    return kHopeful ? Master::join(seen, remainder) : Master::load(seen, remainder);
+    return kUnguarded ? Master::join(seen, remainder) : Master::load(seen, remainder);
   }
 
   size_t pairs_;
@@ -130,19 +132,19 @@ class PairSpan {
 };
 
 template <Formats kFormats, class Update>
-FUSED_INLINE void pair_loop(const Update update, const Arrays arrays, const Extras extras,
+FUSED_INLINE void pair_loop(const Update update, const Arrays arrays, const OptionalState optional,
                             int64_t first, int64_t size) {
   using Span = PairSpan<kFormats, Update>;
-  constexpr bool kHopeful = Span::kCoded;  // over a short span, the test costs what it saves
+  constexpr bool kUnguarded = Span::kCoded;  // over a short span, the test costs what it saves
   typename Span::Scratch scratch;
-  bool ordinary = update.is_ordinary();
+  bool ordinary = update.is_common_case();
   for (int64_t at = 0; at < size; at += Span::kSize) {
-    Span span(arrays, extras, at, size - at, scratch);
+    Span span(arrays, optional, at, size - at, scratch);
     // One failure ends the hope: a pruned tensor would fail in every span.
-    ordinary = ordinary && span.template apply<kHopeful>(update.as_ordinary());
+    ordinary = ordinary && span.template apply<kUnguarded>(update.as_common_case());
     if (!ordinary) span.template apply<false>(update);
 
-    if (kHopeful && ordinary) {
+    if (kUnguarded && ordinary) {
       span.template round<true, true>(update.key, first + at);
     } else if (Span::kCoded || update.stochastic) {
       span.template round<false, true>(update.key, first + at);
@@ -150,7 +152,7 @@ FUSED_INLINE void pair_loop(const Update update, const Arrays arrays, const Extr
       span.template round<false, false>(update.key, first + at);
     }
     if (update.rewrites_grad()) span.unscale_grads(update.unscale);
-    span.store_codes(arrays, extras, at);
+    span.store_codes(arrays, optional, at);
   }
 }
 

@@ -2,35 +2,35 @@
 #include "cpu/step.h"
 
 #include "cpu/instruction_set.h"
-#include "cpu/shares.h"
+#include "cpu/partition.h"
 
 namespace fused::cpu {
 namespace {
 
 // Calls visit(array, bytes of an element) for each array in use that has the parameter's size.
 template <class Visit>
-void for_each_array(Formats formats, Stretch& stretch, Visit visit) {
-  auto& [arrays, extras, first, size] = stretch;
+void for_each_array(Formats formats, Slice& slice, Visit visit) {
+  auto& [arrays, optional, first, size] = slice;
   visit(arrays.param, bytes_of(formats.param));
   visit(arrays.grad, bytes_of(formats.grad));
   for (int b = 0; b < kMaxState; ++b) {
-    const bool stays_wide = is_coded(formats.state) && extras.scales[b] == nullptr;
+    const bool stays_wide = is_coded(formats.state) && optional.scales[b] == nullptr;
     if (arrays.state[b]) visit(arrays.state[b], stays_wide ? 2 : bytes_of(formats.state));
   }
-  if (formats.master) visit(extras.master_bits, 2);
-  if (formats.averaged) visit(extras.average, bytes_of(formats.real()));
+  if (formats.master) visit(optional.master_bits, 2);
+  if (formats.averaged) visit(optional.average, bytes_of(formats.real()));
 }
 
-Stretch stretch_of(const Task& task, int64_t first, int64_t size) {
-  Stretch stretch = {task.arrays, *task.extras, first, size};
-  if (first == 0) return stretch;
-  for_each_array(task.kind.formats, stretch, [&](void*& array, int bytes) {
+Slice slice_of(const Task& task, int64_t first, int64_t size) {
+  Slice slice = {task.arrays, *task.optional, first, size};
+  if (first == 0) return slice;
+  for_each_array(task.kind.formats, slice, [&](void*& array, int bytes) {
     array = static_cast<char*>(array) + first * bytes;
   });
-  for (void*& scales : stretch.extras.scales) {
+  for (void*& scales : slice.optional.scales) {
     if (scales) scales = static_cast<int16_t*>(scales) + first / kBlock;
   }
-  return stretch;
+  return slice;
 }
 
 // The last elements are padded with zeros, so that they run through the same vector loop.
@@ -42,16 +42,16 @@ void run_tail(const Task& task, UpdateKernel* kernel, int64_t first, int granule
     size_t bytes;
   } copies[4 + kMaxState];
   int used = 0;
-  Stretch stretch = stretch_of(task, first, granule);
-  for_each_array(task.kind.formats, stretch, [&](void*& array, int bytes) {
+  Slice slice = slice_of(task, first, granule);
+  for_each_array(task.kind.formats, slice, [&](void*& array, int bytes) {
     Copy& copy = copies[used++];
     copy.original = array;
     copy.bytes = (task.size - first) * bytes;
     array = memcpy(memset(copy.padded, 0, granule * bytes), array, copy.bytes);
   });
-  kernel(&task, &stretch, &last);
+  kernel(&task, &slice, &last);
   for (const Copy& copy : std::span(copies, used)) {
-    if (copy.padded != stretch.arrays.grad || task.settings->unscales()) {
+    if (copy.padded != slice.arrays.grad || task.settings->unscales()) {
       memcpy(copy.original, copy.padded, copy.bytes);
     }
   }
@@ -62,8 +62,8 @@ void run_task(const Task& task, int64_t begin, int64_t end, LastUpdate& last) {
   const int granule = granule_of(Variant(task.kind.variant));
   const int64_t whole_end = end & -int64_t{granule};
   if (begin < whole_end) {
-    const Stretch stretch = stretch_of(task, begin, whole_end - begin);
-    kernel(&task, &stretch, &last);
+    const Slice slice = slice_of(task, begin, whole_end - begin);
+    kernel(&task, &slice, &last);
   }
   if (whole_end < end) run_tail(task, kernel, whole_end, granule, last);
 }
@@ -74,15 +74,18 @@ void step(Tasks tasks, int threads) {
   if (tasks.empty() || tasks.front().settings->skips_step()) return;  // all groups skip alike
   for (const Task& task : tasks) {
     task.count.advance();
-    task.extras->average_count.advance();
+    task.optional->average_count.advance();
   }
   constexpr int kPartsPerThread = 32;
-  const Blocks blocks(tasks);
-  const int64_t shares = blocks.grains(threads);
-  const int64_t parts = shares == 1 ? 1 : blocks.grains(shares * kPartsPerThread) / shares * shares;
-  blocks.share(parts, threads,
-               [last = LastUpdate()](int64_t, const Task& task, int64_t begin,
-                                     int64_t end) mutable { run_task(task, begin, end, last); });
+  const Partition partition(tasks);
+  const int64_t workers = partition.grains(threads);
+  const int64_t parts =
+      workers == 1 ? 1 : partition.grains(workers * kPartsPerThread) / workers * workers;
+  partition.for_each(
+      parts, threads,
+      [last = LastUpdate()](int64_t, const Task& task, int64_t begin, int64_t end) mutable {
+        run_task(task, begin, end, last);
+      });
 }
 
 }  // namespace fused::cpu

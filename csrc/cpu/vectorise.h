@@ -4,8 +4,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "core/work.h"
 #include "formats/floats.h"
-#include "work.h"
 
 // Promises that iterations touch different memory, which the compiler cannot prove. Clang would
 // unroll a short loop first, and then leave it scalar.

@@ -2,10 +2,10 @@
 // so no block races with the write.
 #pragma once
 
+#include "core/update.h"
 #include "cuda/launch.cuh"
 #include "cuda/operand.cuh"
 #include "cuda/table.h"
-#include "update.h"
 
 namespace fused::cuda {
 
@@ -34,12 +34,12 @@ constexpr int resident_blocks() {
 
 template <int kElements, class Update>
 __device__ __forceinline__ void update_packet(const Update& update, Formats formats,
-                                              const Arrays& arrays, const Extras& extras,
+                                              const Arrays& arrays, const OptionalState& optional,
                                               Place place) {
   using Real = typename Update::Real;
   constexpr int kBuffers = Update::kBuffers;
-  Operand<Real, kElements> buffers[kBuffers], average(formats.real(), extras.average);
-  Operand<Real, kElements> param(formats.param, arrays.param, extras.master_bits, formats.master);
+  Operand<Real, kElements> buffers[kBuffers], average(formats.real(), optional.average);
+  Operand<Real, kElements> param(formats.param, arrays.param, optional.master_bits, formats.master);
   Operand<Real, kElements> grad(formats.grad, arrays.grad);
   const auto for_each_buffer = [&](auto visit) {
     FUSED_UNROLL
@@ -50,7 +50,7 @@ __device__ __forceinline__ void update_packet(const Update& update, Formats form
 
   // The gradient is last: it is most often misaligned, and then its load waits for its elements.
   for_each_buffer([&](int b) {
-    buffers[b] = {Update::format_of(b, formats), arrays.state[b], extras.scales[b]};
+    buffers[b] = {Update::format_of(b, formats), arrays.state[b], optional.scales[b]};
     buffers[b].load(place);
   });
   if (formats.averaged) average.load(place);
@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(kThreads, (resident_blocks<Update, kVariant>()
     update_kernel(FUSED_GRID_CONSTANT(Table) table) {
   const auto& entry = table.entry_of(blockIdx.x);
   const Formats formats = kVariant < kAny32 ? formats_of(kVariant) : table.formats;
-  const Extras extras = entry.extras_or_none();
+  const OptionalState optional = entry.optional_or_none();
 
   // One thread does the arithmetic in double, which most cards have few units for.
   __shared__ Update shared;
@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(kThreads, (resident_blocks<Update, kVariant>()
   if (threadIdx.x == 0) {
     const Settings& settings = table.settings[entry.settings];
     const Count count = {entry.count, static_cast<Source>(entry.count_source)};
-    shared = Update::at(settings, formats, count, extras.average_count, entry.fresh);
+    shared = Update::at(settings, formats, count, optional.average_count, entry.fresh);
     skipped = settings.skips_step();
   }
   __syncthreads();
@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(kThreads, (resident_blocks<Update, kVariant>()
   // With codes a warp stays together to the end, since its threads agree on their scales.
   const int ahead = is_coded(formats.state) ? threadIdx.x % kWarp * kElements : 0;
   for (int at = threadIdx.x * kElements; at - ahead < size; at += kThreads * kElements) {
-    update_packet<kElements>(update, formats, entry.arrays, extras, {begin, at, size - at});
+    update_packet<kElements>(update, formats, entry.arrays, optional, {begin, at, size - at});
   }
 }
 

@@ -18,15 +18,15 @@ class Operand {
 
   Operand() = default;
 
-  // `beside` is the second array that some formats have: master bits, or the scales of codes.
-  __device__ __forceinline__ Operand(Format format, const void* array, void* beside = nullptr,
+  // `auxiliary` is the second array that some formats have: master bits, or the scales of codes.
+  __device__ __forceinline__ Operand(Format format, const void* array, void* auxiliary = nullptr,
                                      bool master = false)
-      : format_(format), master_(master), array_(const_cast<void*>(array)), beside_(beside) {}
+      : format_(format), master_(master), array_(const_cast<void*>(array)), auxiliary_(auxiliary) {}
 
   // Only starts the loads, so that those of all operands are in flight before the first use.
   __device__ __forceinline__ void load(Place place) {
     if (is_coded(format_)) scale_ = place.left > 0 ? *scale_at(place) : int16_t{0};
-    if (master_) remainders_.load(beside_, 2, place);
+    if (master_) remainders_.load(auxiliary_, 2, place);
     packet_.load(array_, bytes_of(format_), place);
   }
 
@@ -80,7 +80,7 @@ class Operand {
   // The shuffles of `encode` come between every read of a scale and this write.
   __device__ __forceinline__ void store(Place place) const {
     packet_.store(array_, bytes_of(format_), place);
-    if (master_) remainders_.store(beside_, 2, place);
+    if (master_) remainders_.store(auxiliary_, 2, place);
     if (is_coded(format_) && place.at % kBlock == 0 && place.left > 0) *scale_at(place) = scale_;
   }
 
@@ -89,8 +89,9 @@ class Operand {
   static_assert(kLanesPerBlock <= 32);
 
   __device__ __forceinline__ int16_t* scale_at(Place place) const {
-    __builtin_assume(__isGlobal(beside_));
-    return static_cast<int16_t*>(beside_) + static_cast<uint64_t>(place.begin + place.at) / kBlock;
+    __builtin_assume(__isGlobal(auxiliary_));
+    return static_cast<int16_t*>(auxiliary_) +
+           static_cast<uint64_t>(place.begin + place.at) / kBlock;
   }
 
   template <class Code>
@@ -111,7 +112,7 @@ class Operand {
 
   Format format_;
   bool master_;
-  void *array_, *beside_;
+  void *array_, *auxiliary_;
   Packet<kElements> packet_, remainders_;
   int16_t scale_ = 0;
 };

@@ -15,7 +15,7 @@ namespace fused::cuda {
 // access of a warp is contiguous.
 inline constexpr int kPacketBytes = 16;
 
-// Where a thread works: `at` elements into a stretch that starts at `begin`. Both are multiples of
+// Where a thread works: `at` elements into a slice that starts at `begin`. Both are multiples of
 // a packet, so each packet is aligned as the array is. `left` elements remain, if it is positive.
 struct Place {
   int64_t begin;

@@ -1,7 +1,7 @@
 // Packs tasks into launch tables and launches them.
+#include "core/dispatch.h"
 #include "cuda/kernels.cuh"
 #include "cuda/step.h"
-#include "dispatch.h"
 
 namespace fused::cuda {
 namespace {
@@ -29,7 +29,7 @@ void advance_counts(Tasks tasks, cudaStream_t stream) {
   std::vector<Count> counts;
   counts.reserve(tasks.size());
   for (const Task& task : tasks) {
-    for (const Count& count : {task.count, task.extras->average_count}) {
+    for (const Count& count : {task.count, task.optional->average_count}) {
       if (count.source != Source::kValue) counts.push_back(count);
     }
   }
@@ -64,7 +64,7 @@ size_t launch_updates(Kernel kernel, Batch batch, cudaStream_t stream) {
     entry.settings = slot;
     entry.count_source = static_cast<uint64_t>(task->count.source);
     entry.fresh = task->fresh;
-    if constexpr (std::is_same_v<Item, ExtendedEntry>) entry.extras = *task->extras;
+    if constexpr (std::is_same_v<Item, ExtendedEntry>) entry.optional = *task->optional;
     elements += task->size;
   }
   const int64_t rounds = std::clamp<int64_t>(elements / (kRound * kBlocksWanted), 1, kMaxRounds);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "work.h"
+#include "core/work.h"
 
 namespace fused::cuda {
 

@@ -2,7 +2,7 @@
 // and a captured graph owns its own.
 #pragma once
 
-#include "work.h"
+#include "core/work.h"
 
 namespace fused::cuda {
 
@@ -21,13 +21,13 @@ struct Entry {
   uint64_t fresh : 1;
   uint32_t first_block;
 
-  FUSED_INLINE Extras extras_or_none() const { return {}; }
+  FUSED_INLINE OptionalState optional_or_none() const { return {}; }
 };
 
 struct ExtendedEntry : Entry {
-  Extras extras;
+  OptionalState optional;
 
-  FUSED_INLINE Extras extras_or_none() const { return extras; }
+  FUSED_INLINE OptionalState optional_or_none() const { return optional; }
 };
 
 struct GradientEntry {
@@ -36,7 +36,7 @@ struct GradientEntry {
   uint32_t first_block;
 };
 
-// Shares its entries out among blocks of threads: each block works on one stretch of one entry.
+// Shares its entries out among blocks of threads: each block works on one slice of one entry.
 template <class Item, int kMost>
 struct Table {
   static constexpr int kCapacity = kMost;

@@ -13,7 +13,7 @@ struct Rounding {
 };
 
 // Two rounds of multiply and xorshift: a bijection, so uniform input gives uniform output.
-FUSED_INLINE uint32_t scramble(uint32_t x) {
+FUSED_INLINE uint32_t hash32(uint32_t x) {
   x *= 0x21f0aaadu;
   x ^= x >> 15;
   x *= 0x735a2d97u;
@@ -25,7 +25,7 @@ FUSED_INLINE uint32_t scramble(uint32_t x) {
 FUSED_INLINE uint32_t noise_key(double step_count) {
   const auto bits = bit_cast<uint64_t>(step_count);
   const auto high = static_cast<uint32_t>(bits >> 32);
-  return scramble(scramble(high ^ high >> 16) + static_cast<uint32_t>(bits));
+  return hash32(hash32(high ^ high >> 16) + static_cast<uint32_t>(bits));
 }
 
 // The noise of two neighbouring elements. It also depends on their new weights and on the upper
@@ -37,7 +37,7 @@ FUSED_INLINE uint32_t noise_at(uint32_t key, uint32_t pair, uint32_t grad_bits, 
   // The bits of a NaN differ between processors.
   const uint32_t values = grad_bits + (kAreNumbers || even == even ? bit_cast<uint32_t>(even) : 0) +
                           (kAreNumbers || odd == odd ? bit_cast<uint32_t>(odd) : 0);
-  return scramble((key + pair) ^ values ^ values >> 16);
+  return hash32((key + pair) ^ values ^ values >> 16);
 }
 
 FUSED_INLINE uint32_t upper_halves(float even, float odd) {

@@ -1,7 +1,7 @@
 // Adadelta (Zeiler, 2012).
 #pragma once
 
-#include "rule.h"
+#include "core/rule.h"
 
 namespace fused {
 

@@ -1,7 +1,7 @@
 // Adagrad (Duchi et al., 2011).
 #pragma once
 
-#include "rule.h"
+#include "core/rule.h"
 
 namespace fused {
 

@@ -1,7 +1,7 @@
 // Adam (Kingma and Ba, 2015), AMSGrad (Reddi et al., 2018) and AdamW (Loshchilov and Hutter, 2019).
 #pragma once
 
-#include "rule.h"
+#include "core/rule.h"
 
 namespace fused {
 
@@ -18,7 +18,7 @@ struct Adam {
   // A running maximum would keep the highest rounding error of 8 bits.
   static constexpr StateKey kState[] = {
       {"exp_avg", Format::kSigned8},
-      {.name = "exp_avg_sq", .narrowest = Format::kUnsigned8, .wide_beside = 1 << 2},
+      {.name = "exp_avg_sq", .narrowest = Format::kUnsigned8, .bfloat16_with = 1 << 2},
       {"max_exp_avg_sq", Format::kBfloat16, "amsgrad"}};
 
   template <class Real, StateSet kKept>

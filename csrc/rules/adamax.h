@@ -1,7 +1,7 @@
 // Adamax (Kingma and Ba, 2015, Section 7.1), with torch's epsilon inside the maximum.
 #pragma once
 
-#include "rule.h"
+#include "core/rule.h"
 
 namespace fused {
 

@@ -1,7 +1,7 @@
 // Rectified Adam (Liu et al., 2020).
 #pragma once
 
-#include "rule.h"
+#include "core/rule.h"
 
 namespace fused {
 

@@ -1,7 +1,7 @@
 // RMSprop (Tieleman and Hinton, 2012), centered and with momentum as in Graves, 2013.
 #pragma once
 
-#include "rule.h"
+#include "core/rule.h"
 
 namespace fused {
 
@@ -12,7 +12,7 @@ struct Rmsprop {
       {"lr"}, {"alpha"}, {"eps"}, {"weight_decay"}, {"momentum"}};
   // Centering subtracts two averages that may be nearly equal, which 8 bits cannot resolve.
   static constexpr StateKey kState[] = {
-      {.name = "square_avg", .narrowest = Format::kUnsigned8, .wide_beside = 1 << 2},
+      {.name = "square_avg", .narrowest = Format::kUnsigned8, .bfloat16_with = 1 << 2},
       {"momentum_buffer", Format::kSigned8, "momentum"},
       {"grad_avg", Format::kBfloat16, "centered"}};
 

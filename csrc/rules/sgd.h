@@ -1,7 +1,7 @@
 // Stochastic gradient descent, with classical or Nesterov momentum (Sutskever et al., 2013).
 #pragma once
 
-#include "rule.h"
+#include "core/rule.h"
 
 namespace fused {
 

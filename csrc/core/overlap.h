@@ -4,27 +4,27 @@
 #include <algorithm>
 #include <vector>
 
-#include "work.h"
+#include "core/work.h"
 
 namespace fused {
 
 inline bool any_overlap(Tasks tasks) {
   if (tasks.size() < 2) return false;
-  struct Stretch {
+  struct Slice {
     uintptr_t begin, end;
   };
-  std::vector<Stretch> stretches;
-  stretches.reserve(tasks.size());
+  std::vector<Slice> slices;
+  slices.reserve(tasks.size());
   for (const Task& task : tasks) {
     const int64_t bytes = task.size * bytes_of(task.kind.formats.param);
     // An empty parameter that is listed twice still shares its step count.
     const auto begin =
         reinterpret_cast<uintptr_t>(bytes != 0 ? task.arrays.param : task.count.address);
-    if (begin != 0) stretches.push_back({begin, begin + std::max<int64_t>(bytes, 1)});
+    if (begin != 0) slices.push_back({begin, begin + std::max<int64_t>(bytes, 1)});
   }
-  std::ranges::sort(stretches, {}, &Stretch::begin);
-  const auto touch = [](Stretch a, Stretch b) { return a.end > b.begin; };
-  return std::ranges::adjacent_find(stretches, touch) != stretches.end();
+  std::ranges::sort(slices, {}, &Slice::begin);
+  const auto touch = [](Slice a, Slice b) { return a.end > b.begin; };
+  return std::ranges::adjacent_find(slices, touch) != slices.end();
 }
 
 // Calls run(tasks) on consecutive parts, none of which overlaps itself.

@@ -3,8 +3,8 @@
 
 #include <type_traits>
 
+#include "core/work.h"
 #include "formats/rounding.h"
-#include "work.h"
 
 namespace fused {
 
@@ -61,10 +61,10 @@ struct Update {
   // A GradScaler expects to find the gradients unscaled after the step.
   FUSED_INLINE bool rewrites_grad() const { return unscale != 1; }
 
-  FUSED_INLINE bool is_ordinary() const { return stochastic && unscale == 1 && rule.l2 == 0; }
+  FUSED_INLINE bool is_common_case() const { return stochastic && unscale == 1 && rule.l2 == 0; }
 
-  // The same update, for a loop in which what `is_ordinary` has tested should be constant.
-  FUSED_INLINE Update as_ordinary() const {
+  // The same update, for a loop in which what `is_common_case` has tested should be constant.
+  FUSED_INLINE Update as_common_case() const {
     Update ordinary = *this;
     ordinary.stochastic = true;
     ordinary.unscale = 1;

@@ -1,14 +1,15 @@
 // The loop for arrays that have the format of the arithmetic. It works in place.
 #pragma once
 
+#include "core/update.h"
 #include "cpu/vectorise.h"
-#include "update.h"
 
 namespace fused::cpu {
 
 // The loops take their arguments by value: stores to the arrays must not appear to change them.
 template <class Update>
-FUSED_INLINE void wide_loop(const Update update, const Arrays arrays, void* average, int64_t size) {
+FUSED_INLINE void in_place_loop(const Update update, const Arrays arrays, void* average,
+                                int64_t size) {
   using Real = typename Update::Real;
   constexpr int kBuffers = Update::kBuffers;
   for (int64_t at = 0; at < size; at += kTile) {

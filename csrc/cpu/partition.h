@@ -19,9 +19,9 @@ namespace fused::cpu {
 
 // The blocks of `items`, each of which has a size.
 template <class Item>
-class Blocks {
+class Partition {
  public:
-  explicit Blocks(std::span<const Item> items) : items_(items) {
+  explicit Partition(std::span<const Item> items) : items_(items) {
     for (const Item& item : items) {
       blocks_ += blocks_in(item.size);
       elements_ += item.size;
@@ -37,7 +37,7 @@ class Blocks {
   // each thread's own copy of `visit`. A thread starts on the same parts in every call, which its
   // cache may still hold, and then helps its next neighbours if they are late.
   template <class Visit>
-  void share(int64_t parts, int threads, const Visit& visit) const {
+  void for_each(int64_t parts, int threads, const Visit& visit) const {
     const int64_t useful = grains(threads);
     if (useful == 1) {
       Walk<Visit> walk{*this, parts, visit};
@@ -50,13 +50,13 @@ class Blocks {
     std::vector<Counter> counters(useful);
     auto member = [&] {
       const int64_t own = omp_get_thread_num();
-      const int64_t shares = std::min<int64_t>(useful, omp_get_num_threads());
-      if (own >= shares) return;
+      const int64_t workers = std::min<int64_t>(useful, omp_get_num_threads());
+      if (own >= workers) return;
       Walk<Visit> walk{*this, parts, visit};
-      for (int64_t turn = own; turn < own + std::min(shares, kSharesTried); ++turn) {
-        const int64_t share = turn % shares;
-        const int64_t begin = parts * share / shares, end = parts * (share + 1) / shares;
-        std::atomic<int64_t>& taken = counters[share].taken;
+      for (int64_t turn = own; turn < own + std::min(workers, kQueuesTried); ++turn) {
+        const int64_t queue = turn % workers;
+        const int64_t begin = parts * queue / workers, end = parts * (queue + 1) / workers;
+        std::atomic<int64_t>& taken = counters[queue].taken;
         while (begin + taken.load(std::memory_order_relaxed) < end) {
           if (const int64_t part = begin + taken++; part < end) walk.through(part);
         }
@@ -68,12 +68,12 @@ class Blocks {
 
  private:
   // In a large team, looking at every counter would take longer than a small step.
-  static constexpr int64_t kSharesTried = 4;
+  static constexpr int64_t kQueuesTried = 4;
 
   // One thread's place among the items. Its parts nearly always come in order.
   template <class Visit>
   struct Walk {
-    const Blocks& all;
+    const Partition& all;
     int64_t parts;
     Visit visit;
     size_t index = 0;

@@ -36,10 +36,10 @@ struct StateKey {
   const char* name;
   Format narrowest;                 // what it is stored as when 8 bits are asked for
   const char* only_with = nullptr;  // the setting that switches this buffer on
-  StateSet wide_beside = 0;         // buffers that would magnify its 8-bit rounding
+  StateSet bfloat16_with = 0;       // buffers that would magnify its 8-bit rounding
 
   constexpr Format narrowest_among(StateSet kept) const {
-    return kept & wide_beside ? Format::kBfloat16 : narrowest;
+    return kept & bfloat16_with ? Format::kBfloat16 : narrowest;
   }
 };
 

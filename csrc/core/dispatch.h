@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "core/update.h"
 #include "rules/all.h"
-#include "update.h"
 
 namespace fused {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "rule.h"
+#include "core/rule.h"
 
 namespace fused {
 
@@ -66,8 +66,8 @@ struct Arrays {
   void* state[kMaxState];  // null where a buffer is not in use
 };
 
-// The arrays that only the additions have. Each is null unless in use.
-struct Extras {
+// The state that only the options have. Each is null unless in use.
+struct OptionalState {
   void* master_bits;
   void* average;
   void* scales[kMaxState];  // one for each block of a buffer's codes
@@ -87,7 +87,7 @@ struct Kind {
 // One parameter's update.
 struct Task {
   Arrays arrays;
-  const Extras* extras;  // never null
+  const OptionalState* optional;  // never null
   int64_t size;
   const Settings* settings;
   Count count;
