@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from reproduce import search, toy
-from reproduce.datasets.files import DataError
+from reproduce.damage import DataError
 from reproduce.description import Experiment
 from reproduce.experiments import EXPERIMENTS, SECTION_6
 from reproduce.report import Report

@@ -1,16 +1,13 @@
 """A publisher's file: downloading it, and reading the members of an archive."""
 
+import gzip
 import re
 import tarfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-
-class DataError(Exception):
-    """A data set is missing or damaged. The message names the file and where to get it."""
+from reproduce.damage import DataError, reading
 
 
 @dataclass(frozen=True)
@@ -36,15 +33,9 @@ class Download:
                 ) from None
         return folder / self.name
 
-    @contextmanager
-    def reading(self, path: Path) -> Iterator[None]:
-        """Reports a failure to decode `path`, which came from this file, as damage."""
-        try:
-            yield
-        except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error) as error:
-            raise DataError(
-                f"{path} is damaged: {error}. Delete it, and download {self.url} again."
-            ) from None
+    def reading(self, path: Path) -> AbstractContextManager[None]:
+        """`path` came from this file."""
+        return reading(path, f"download {self.url} again")
 
     def members(self, folder: Path, pattern: str) -> tuple[Path, dict[str, bytes]]:
         """The archive's members that match, by name, and where they were: unpacked, or inside."""
@@ -54,9 +45,10 @@ class Download:
             with self.reading(top):
                 return top, {name: paths[name].read_bytes() for name in unpacked}
         path, found = self.fetch(folder), {}
-        with self.reading(path), tarfile.open(path) as archive:
+        with self.reading(path), gzip.open(path) as stream, tarfile.open(fileobj=stream) as archive:
             for member in archive:
                 name = member.name.removeprefix("./")
                 if re.fullmatch(pattern, name) and (file := archive.extractfile(member)):
                     found[name] = file.read()
+            stream.read()  # gzip checks its sum at the very end, and tar stops short of that.
         return path, dict(sorted(found.items()))

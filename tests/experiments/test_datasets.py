@@ -1,3 +1,4 @@
+import gzip
 import shutil
 import subprocess
 import sys
@@ -6,9 +7,9 @@ from functools import partial
 import pytest
 import torch
 
+from reproduce.damage import DataError
 from reproduce.datasets import cifar10, imdb, mnist
-from reproduce.datasets.files import DataError
-from tests.experiments.files import write_cifar10, write_imdb, write_mnist
+from tests.experiments.files import idx, write_cifar10, write_imdb, write_mnist
 from tests.harness import cases
 
 bags_of_words = partial(imdb.bags_of_words, vocabulary=3)
@@ -25,6 +26,14 @@ each_set = pytest.mark.parametrize(
 
 def cut_short(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def flip_a_stored_bit(path):
+    """Without compression the stream still decodes, so only its checksum can tell."""
+    content = gzip.decompress(path.read_bytes())
+    stored = bytearray(gzip.compress(content, compresslevel=0))
+    stored[stored.index(content.rstrip(b"\0")[-16:])] ^= 1
+    path.write_bytes(stored)
 
 
 @cases(("folder", "suffix"), [(".", ".gz"), ("mnist", ".gz"), ("MNIST/raw", ""), ("raw", "")])
@@ -77,11 +86,12 @@ def test_failed_download_names_the_file_and_leaves_nothing(
 
 
 @each_set
-def test_truncated_download_is_named_with_its_source(tmp_path, write, load, name):
+@cases("damage", [cut_short, flip_a_stored_bit])
+def test_damaged_download_is_named_with_its_source(tmp_path, write, load, name, damage):
     write(tmp_path)
     for folder in filter(lambda path: path.is_dir(), list(tmp_path.iterdir())):
         shutil.rmtree(folder)
-    cut_short(tmp_path / name)
+    damage(tmp_path / name)
     with pytest.raises(DataError, match=f"{name} is damaged.*Delete it, and download http"):
         load(tmp_path)
 
@@ -92,6 +102,22 @@ def test_truncated_unpacked_mnist_is_named(tmp_path, kept):
     path = tmp_path / "train-images-idx3-ubyte"
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(DataError, match=f"{path.name} is damaged.*Delete it, and download http"):
+        mnist.load(tmp_path)
+
+
+@cases(
+    ("name", "content", "fault"),
+    [
+        ("train-images-idx3-ubyte", torch.zeros(300, 32, 32), r"\(32, 32\), not \(28, 28\)"),
+        ("train-images-idx3-ubyte", torch.zeros(300, 784), "header does not match"),
+        ("train-labels-idx1-ubyte", torch.full([300], 10), "values above 9"),
+        ("train-labels-idx1-ubyte", torch.zeros(299), "299 labels"),
+    ],
+)
+def test_mnist_of_another_shape_is_named(tmp_path, name, content, fault):
+    write_mnist(tmp_path, suffix="")
+    (tmp_path / name).write_bytes(idx(content))
+    with pytest.raises(DataError, match=f"{name} .*{fault}.* Delete .*download http"):
         mnist.load(tmp_path)
 
 
