@@ -7,12 +7,13 @@ from pathlib import Path
 
 import torch
 
-from reproduce import search, toy
+from reproduce import hardware, search, toy
 from reproduce.damage import DataError
-from reproduce.description import Experiment
+from reproduce.description import Experiment, Method
 from reproduce.experiments import EXPERIMENTS, SECTION_6
+from reproduce.keeping import KEPT, Kept
 from reproduce.report import Report
-from reproduce.runs import Runs
+from reproduce.runs import Runs, say
 
 
 def positive(text: str) -> int:
@@ -46,28 +47,69 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--epochs", type=positive, metavar="N", help="in place of the scale's")
     add("--seeds", type=positive, metavar="N", help="in place of the scale's")
     add("--search", action="store_true", help="search for the step sizes again, at this length")
+    add("--autocast", action="store_true", help="bfloat16 passes, if the device has units for it")
+    add("--keep", action="store_true", help="add finished runs at the paper's length to reproduce/")
+    add("--retrain", action="store_true", help="do not use the runs kept in reproduce/")
     return parser.parse_args(arguments)
+
+
+def can_autocast(experiment: Experiment, device: torch.device) -> bool:
+    if not experiment.autocast:
+        say(f"--autocast is ignored: {experiment.name} always runs in float32.")
+    elif not hardware.has_bfloat16_units(device):
+        say(f"--autocast is ignored: this {device.type} has no bfloat16 units.")
+    else:
+        return True
+    return False
+
+
+def step_sizes(
+    experiment: Experiment,
+    methods: list[Method],
+    runs: Runs,
+    epochs: int,
+    options: argparse.Namespace,
+) -> search.Search:
+    """The paper's length takes no shorter search, since that favours large steps."""
+    earlier = [] if options.search else list(search.recorded(experiment, options.out))
+    if earlier and not runs.kept:  # Only the paper's length has kept runs.
+        return earlier[0]
+    found = search.search(experiment, methods, runs, epochs, earlier)
+    if found not in earlier:
+        say(f"Wrote {found.save(options.out, experiment)}")
+    if runs.kept and options.keep:
+        say(f"Wrote {found.save(search.STORED, experiment)}")
+    return found
 
 
 def run(experiment: Experiment, options: argparse.Namespace) -> str:
     given = {name: value for name in ("epochs", "seeds") if (value := getattr(options, name))}
     scale = replace(getattr(experiment, options.scale), **given)
+    full_length = options.scale == "paper" and not experiment.shortened(scale)
+    kept = Kept(KEPT / experiment.name, not options.retrain, options.keep) if full_length else None
+    variants = experiment.variants if full_length else []
+    if options.keep and not kept:
+        say("--keep is ignored: only runs at the paper's scale and length are kept.")
+    autocast = options.autocast and can_autocast(experiment, options.device)
+
+    say(f"{experiment.name}: reading the data in {options.data}")
     inputs, labels = experiment.data(options.data)
     examples = inputs[: scale.examples], labels[: scale.examples]
-    runs = Runs(options.out / "runs", examples, experiment.prepare, options.device)
+    runs = Runs(options.out / "runs", examples, experiment.prepare, options.device, autocast, kept)
 
-    methods, found = experiment.methods, None
+    methods, found = [*experiment.methods, *variants], None
     if experiment.grid:
-        found = None if options.search else search.recorded(experiment, options.out)
-        if found is None:
-            found = search.search(experiment, experiment.grid, runs, scale.epochs)
-            found.save(options.out / search.file_name(experiment))
+        found = step_sizes(experiment, methods, runs, scale.epochs, options)
         methods = [found.best(method) for method in methods]
 
-    curves = runs.curves(methods, scale.epochs, scale.seeds)
+    count = len(experiment.methods)
+    curves = runs.curves(methods[:count], scale.epochs, scale.seeds, experiment.timed)
+    curves += runs.curves(methods[count:], scale.epochs, scale.seeds)
     names = [method.name for method in methods]
     report = Report(experiment, scale, found, dict(zip(names, curves, strict=True)))
     report.write(options.out)
+    if kept and kept.write:
+        say(f"Kept the finished runs in {kept.folder}")
     return report.text()
 
 
@@ -83,6 +125,7 @@ def main(arguments: list[str] | None = None) -> None:
         for name in names:
             text = toy.write(options.out) if name == "toy" else run(EXPERIMENTS[name], options)
             print(text, flush=True)
+            say(f"Wrote {options.out / name}.md, .csv and .png")
     except (DataError, OSError) as error:
         sys.exit(str(error))
     except KeyboardInterrupt:

@@ -25,6 +25,7 @@ class Claim:
     paper: str
     epoch: int
     rule: Rule
+    cause: str = "Not known"  # of its failure, as far as an experiment has shown it
 
     def judge(self, curves: Curves, whole_data: bool) -> tuple[str, str]:
         """The evidence and the verdict."""

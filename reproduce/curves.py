@@ -12,8 +12,8 @@ class Curve:
     """One method's runs. From the epoch in which a run diverges, its costs are infinite."""
 
     lr: float | None
-    costs: Tensor  # [seed, epoch, minibatch]
-    seconds: Tensor  # [seed, epoch]; NaN after a divergence
+    costs: Tensor  # [seed, epoch, minibatch or part of the epoch]
+    seconds: Tensor  # [seed, epoch]; NaN after a divergence, and for a kept run
     hardware: frozenset[str]
 
     @property
@@ -45,3 +45,10 @@ class Curve:
 
 
 Curves = dict[str, Curve]
+
+
+def coarsen(costs: Tensor, parts: int) -> Tensor:
+    """[epoch, minibatch] as at most `parts` equal parts of each epoch, with the same mean."""
+    if costs.shape[1] <= parts:
+        return costs
+    return costs.repeat_interleave(parts, dim=1).view(len(costs), parts, -1).mean(dim=2)

@@ -9,9 +9,10 @@ from pathlib import Path
 
 DECODING_ERRORS = (
     EOFError,
+    KeyError,  # JSON with other fields
     OSError,
     RuntimeError,  # torch.load
-    TypeError,  # JSON with other fields
+    TypeError,
     ValueError,
     pickle.UnpicklingError,
     tarfile.TarError,

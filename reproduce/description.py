@@ -15,7 +15,7 @@ from reproduce.curves import Curves
 
 @dataclass(frozen=True)
 class Method:
-    """One curve of a figure. Its fields, but for the name, are the settings of its runs."""
+    """One curve of a figure. All but `name` and `tuned` are the settings of its runs."""
 
     name: str
     model: Callable[[], nn.Module]
@@ -25,6 +25,12 @@ class Method:
     minibatch: int = 128
     dtype: torch.dtype = torch.float32
     whole_cost: bool = False  # record the cost on all examples after an epoch, not its minibatches'
+    tuned: bool = True  # a search, if there is one, replaces lr
+
+    @property
+    def variant(self) -> str:
+        """As in "Adam + dropout". The methods of one variant are compared with each other."""
+        return self.name.partition(" + ")[2]
 
 
 @dataclass(frozen=True)
@@ -54,3 +60,9 @@ class Experiment:
     claims: Sequence[Claim] = ()
     grid: Grid | None = None
     prepare: Callable[[Tensor], Tensor] | None = None  # applied to the inputs, on the device
+    variants: Sequence[Method] = ()  # run beside the paper's methods, at its length only
+    autocast: bool = False  # --autocast applies to it
+    timed: bool = False  # the claims compare the times of `methods`
+
+    def shortened(self, scale: Scale) -> bool:
+        return scale.examples is not None or scale.epochs < self.paper.epochs

@@ -35,9 +35,9 @@ class SparseLinear(nn.Linear):
         self.weight = nn.Parameter(self.weight.T.contiguous().T)  # an input's weights side by side
 
     def forward(self, values: Tensor) -> Tensor:
-        if not values.is_cpu:
+        if not values.is_cpu or torch.is_autocast_enabled("cpu"):  # bfloat16 units need it dense
             return super().forward(values)
-        product: Tensor = _SparseProduct.apply(values, self.weight.T)  # type: ignore[no-untyped-call]
+        product: Tensor = _SparseProduct.apply(values, self.weight.T)  # type: ignore[no-untyped-call, unused-ignore]
         return product + self.bias
 
 

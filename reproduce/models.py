@@ -49,7 +49,7 @@ def convnet(input_dropout: float = 0, hidden_dropout: float = 0) -> nn.Module:
         *(nn.Linear(128 * 3 * 3, 1000), nn.ReLU(inplace=True), Dropout(hidden_dropout)),
         nn.Linear(1000, 10),
     )
-    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return, unused-ignore]
 
 
 class BagOfWordsRegression(nn.Module):
@@ -87,7 +87,7 @@ class VariationalAutoencoder(nn.Module):
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         pixels = uniform_int16(images).float().lt_((images - 0.5).mul_(2**16))
-        mean, log_variance = self.encoder(pixels).chunk(2, dim=1)
+        mean, log_variance = self.encoder(pixels).float().chunk(2, dim=1)  # despite autocast
         scores = self.decoder(mean + torch.randn_like(mean) * (log_variance / 2).exp())
         divergence: Tensor = (mean.square() + log_variance.exp() - log_variance - 1).sum() / 2
         error = binary_cross_entropy_with_logits(scores, pixels, reduction="sum")

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+LABELS = ("name", "tuned")  # They change nothing in a run.
+
 
 def plain(value: Any) -> Any:
     """`value` as JSON holds it. Functions go by name, and tensors by a digest of their content."""
@@ -18,7 +20,7 @@ def plain(value: Any) -> Any:
     if callable(value):
         return f"{value.__module__.partition('.')[0]}.{value.__qualname__}"
     if dataclasses.is_dataclass(value):
-        return plain({key: item for key, item in vars(value).items() if key != "name"})
+        return plain({key: item for key, item in vars(value).items() if key not in LABELS})
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

@@ -17,9 +17,12 @@ from reproduce.sfo import SFO
 class Training:
     """One run. Runs with one seed start from the same weights and see the same minibatches."""
 
-    def __init__(self, method: Method, seed: int, inputs: Tensor, labels: Tensor) -> None:
+    def __init__(
+        self, method: Method, seed: int, inputs: Tensor, labels: Tensor, autocast: bool = False
+    ) -> None:
         torch.manual_seed(seed)
         self.method, self.inputs, self.labels, self.device = method, inputs, labels, inputs.device
+        self.autocast = autocast
         self.model = method.model().to(self.device, method.dtype)
         step_size = {} if method.lr is None else {"lr": method.lr}
         self.optimizer = method.optimizer(self.model.parameters(), **step_size)
@@ -87,7 +90,11 @@ class Training:
     def _cost(self, batch: Tensor) -> Tensor:
         examples = self.inputs[batch], self.labels[batch]
         if self.method.dtype == torch.float32:
-            cost: Tensor = self.model(*examples)
+            # A CUDA graph cannot be captured with autocast's cache.
+            with torch.autocast(
+                self.device.type, torch.bfloat16, self.autocast, cache_enabled=False
+            ):
+                cost: Tensor = self.model(*examples)
         else:  # Still in float32: many CPUs multiply 16-bit matrices very slowly.
             weights = {name: param.float() for name, param in self.model.named_parameters()}
             cost = functional_call(self.model, weights, examples)

@@ -12,14 +12,21 @@ from reproduce.description import Experiment, Grid, Scale
 from reproduce.experiments.optimizers import methods
 from reproduce.models import convnet
 
-DROPOUT = " + dropout"
+DROPOUT, DECAY = " + dropout", " + decay"
 
 
 def draw(figure: Figure, curves: Curves) -> None:
-    figure.set_figwidth(11)
-    start, whole = figure.subplots(1, 2)
-    figures.costs(start, curves, points=30, epochs=3)
-    figures.costs(whole, curves, points=20)
+    decayed = {name: curve for name, curve in curves.items() if name.endswith(DECAY)}
+    constant = {name: curve for name, curve in curves.items() if name not in decayed}
+    panels = 3 if decayed else 2
+    figure.set_figwidth(5.5 * panels)
+    start, whole, *beside = figure.subplots(1, panels)
+    figures.costs(start, constant, points=30, epochs=3)
+    figures.costs(whole, constant, points=20)
+    for axes in beside:
+        figures.costs(axes, decayed)
+        axes.sharey(whole)
+        axes.set_title("Not in the paper: α / √epoch", size=10)
     start.set_ylim(top=2.5)
     whole.set_yscale("log")
     whole.set_ylim(top=3)
@@ -40,7 +47,7 @@ def claims(variant: str, early: str, late: list[str]) -> list[Claim]:
     ]
 
 
-each_optimizer = partial(methods, decay=False, Adam=1e-3, Nesterov=0.03, Adagrad=3e-3)
+each_optimizer = partial(methods, decay=False, Adam=1e-4, Nesterov=0.01, Adagrad=3e-3)
 
 EXPERIMENT = Experiment(
     "convnet",
@@ -50,6 +57,8 @@ EXPERIMENT = Experiment(
         *each_optimizer(convnet),
         *each_optimizer(partial(convnet, input_dropout=0.2, hidden_dropout=0.5), DROPOUT),
     ],
+    variants=methods(convnet, DECAY, decay=True, Adam=3e-4, Nesterov=0.03, Adagrad=0.01),
+    autocast=True,
     prepare=partial(cifar10.whiten, floor=0.1),
     quick=Scale(epochs=1, examples=12_800),
     paper=Scale(epochs=45),

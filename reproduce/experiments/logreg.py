@@ -9,7 +9,7 @@ from reproduce.claims import Claim, ahead, level
 from reproduce.curves import Curves
 from reproduce.datasets import imdb, mnist
 from reproduce.description import Experiment, Grid, Scale
-from reproduce.experiments.optimizers import methods
+from reproduce.experiments.optimizers import at_default_step, methods
 from reproduce.models import BagOfWordsRegression, softmax_regression
 
 WORDS = 10_000
@@ -21,11 +21,16 @@ def draw(figure: Figure, curves: Curves, low: float, high: float) -> None:
     figures.zoom_in(axes, curves, low, high)
 
 
+MNIST_METHODS = methods(
+    partial(softmax_regression, l2=1e-4), decay=True, Adam=3e-3, Nesterov=0.1, Adagrad=0.3
+)
+
 ON_MNIST = Experiment(
     "logreg-mnist",
     "Figure 1, left: logistic regression on MNIST",
     mnist.load,
-    methods(partial(softmax_regression, l2=1e-4), decay=True, Adam=3e-3, Nesterov=0.1, Adagrad=0.3),
+    MNIST_METHODS,
+    variants=[at_default_step(MNIST_METHODS[-1])],
     quick=Scale(epochs=45),
     paper=Scale(epochs=45, seeds=3),
     grid=Grid(points=5, per_decade=4),
@@ -37,23 +42,26 @@ ON_MNIST = Experiment(
             "0.255, 0.265, 0.46",
             45,
             ahead(["Adam", "Nesterov"], ["Adagrad"]),
+            cause="Adagrad is tuned here. At its default step size it falls behind",
         ),
     ],
 )
 
 ADAPTIVE = ["Adam", "Adagrad", "RMSprop"]
+IMDB_METHODS = methods(
+    partial(BagOfWordsRegression, vocabulary=WORDS, dropout=0.5),
+    Adam=1e-3,
+    Adagrad=0.1,
+    RMSprop=1e-3,
+    Nesterov=0.03,
+)
 
 ON_IMDB = Experiment(
     "logreg-imdb",
     "Figure 1, right: logistic regression on IMDB, with dropout",
     partial(imdb.bags_of_words, vocabulary=WORDS),
-    methods(
-        partial(BagOfWordsRegression, vocabulary=WORDS, dropout=0.5),
-        Adam=1e-3,
-        Adagrad=0.1,
-        RMSprop=1e-3,
-        Nesterov=0.03,
-    ),
+    IMDB_METHODS,
+    variants=[at_default_step(IMDB_METHODS[-1])],
     quick=Scale(epochs=175),
     paper=Scale(epochs=175, seeds=3),
     grid=Grid(points=3, per_decade=2),
@@ -65,6 +73,7 @@ ON_IMDB = Experiment(
             "0.243, 0.247, 0.26, 0.35",
             175,
             ahead(ADAPTIVE, ["Nesterov"]),
+            cause="Nesterov is tuned here. At its default step size it falls behind",
         ),
     ],
 )

@@ -34,6 +34,7 @@ EXPERIMENT = Experiment(
     quick=Scale(epochs=10),
     paper=Scale(epochs=200, seeds=3),
     grid=Grid(points=3, per_decade=2),
+    autocast=True,
     draw=draw,
     claims=[
         Claim(

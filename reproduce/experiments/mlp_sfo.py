@@ -28,6 +28,7 @@ def five_to_ten_times_slower(curves: Curves, epoch: int) -> Finding:
 
 
 def draw(figure: Figure, curves: Curves) -> None:
+    curves = {name: curves[name] for name in ("Adam", "SFO")}  # The variant may have no times.
     figure.set_figwidth(10)
     by_epoch, by_time = figure.subplots(1, 2, sharey=True)
     figures.costs(by_epoch, curves)
@@ -46,8 +47,10 @@ EXPERIMENT = Experiment(
     mnist.load,
     [
         Method("Adam", model, fused_optim.Adam, lr=1e-4, whole_cost=True),
-        Method("SFO", model, partial(SFO, parts=100), lr=None, whole_cost=True),
+        Method("SFO", model, partial(SFO, parts=100), lr=None, whole_cost=True, tuned=False),
     ],
+    variants=[Method("Adam + decay", model, fused_optim.Adam, 3e-4, decay=True, whole_cost=True)],
+    timed=True,
     quick=Scale(epochs=5),
     paper=Scale(epochs=25),
     grid=Grid(points=3, per_decade=2),

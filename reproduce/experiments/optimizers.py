@@ -1,8 +1,10 @@
 """The paper's first-order optimizers, with torch's defaults but for Nesterov's momentum."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
+import torch
 from torch import nn
 
 import fused_optim
@@ -24,3 +26,9 @@ def methods(
     return [
         Method(name + suffix, model, OPTIMIZERS[name], lr, decay) for name, lr in centres.items()
     ]
+
+
+def at_default_step(method: Method) -> Method:
+    """Untuned, to see whether a gap in the paper is one of tuning."""
+    default = method.optimizer([torch.zeros(1)]).defaults["lr"]
+    return replace(method, name=f"{method.name} + default step", lr=default, tuned=False)

@@ -88,6 +88,7 @@ EXPERIMENT = Experiment(
     ],
     quick=Scale(epochs=1),
     paper=Scale(epochs=100),
+    autocast=True,
     draw=draw,
     claims=[
         Claim(statement, paper, epoch, rule)

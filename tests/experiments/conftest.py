@@ -7,6 +7,7 @@ import pytest
 
 from reproduce.datasets import cifar10, imdb, mnist
 from reproduce.datasets.files import Download
+from reproduce.training import Training
 
 FILES = [(mnist, "IMAGES"), (mnist, "LABELS"), (cifar10, "ARCHIVE"), (imdb, "ARCHIVE")]
 
@@ -41,3 +42,11 @@ def publisher(tmp_path_factory, monkeypatch):
     publisher = Publisher(tmp_path_factory.mktemp("published"), monkeypatch)
     yield publisher
     publisher.stop()
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """Has an entry for each epoch that is trained."""
+    entries, epoch = [], Training.epoch
+    monkeypatch.setattr(Training, "epoch", lambda *given: entries.append(epoch(*given)))
+    return entries

@@ -1,9 +1,10 @@
 import math
 
 import torch
+from matplotlib.figure import Figure
 
 from reproduce.curves import Curve
-from reproduce.experiments import EXPERIMENTS, vae
+from reproduce.experiments import EXPERIMENTS, convnet, vae
 from reproduce.toy.problems import PROBLEMS, Answer
 from tests.harness import cases
 
@@ -51,6 +52,17 @@ def test_a_small_lead_is_level_and_not_ahead():
 def test_claims_that_a_short_run_cannot_decide_are_not_run():
     assert verdicts_on("convnet", FIGURE_3, epochs=5)[:4] == ["holds", *["not run"] * 3]
     assert set(verdicts_on("convnet", FIGURE_3, whole_data=False)) == {"not run"}
+
+
+def test_figure_3_has_the_decayed_steps_beside_the_constant_ones():
+    figure, experiment = Figure(), convnet.EXPERIMENT
+    curves = {method.name: flat(0.1, 45) for method in experiment.methods}
+    convnet.draw(figure, curves | {method.name: flat(1e-5, 45) for method in experiment.variants})
+    _, constant, decayed = figure.axes
+    assert [line.get_label() for line in constant.lines] == list(curves)
+    assert len(decayed.lines) == 3
+    assert (decayed.get_yscale(), decayed.get_ylim()) == ("log", constant.get_ylim())
+    assert decayed.get_ylim()[0] < 1e-5
 
 
 def test_sfo_is_judged_by_time_too():

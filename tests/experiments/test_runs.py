@@ -11,6 +11,7 @@ from torch import nn
 
 import fused_optim
 from reproduce import runs as runs_module
+from reproduce.damage import DataError
 from reproduce.description import Method
 from reproduce.layers import Dropout
 from reproduce.models import Classifier
@@ -35,14 +36,6 @@ def examples(seed=0):
 def costs(folder, method=ADAM, epochs=4, seeds=1, data=0, prepare=None, device="cpu"):
     runs = Runs(folder, examples(data), prepare, torch.device(device))
     return runs.curves([method], epochs, seeds)[0].costs
-
-
-@pytest.fixture
-def trained(monkeypatch):
-    """Has an entry for each epoch that is trained."""
-    entries, epoch = [], Training.epoch
-    monkeypatch.setattr(Training, "epoch", lambda *given: entries.append(epoch(*given)))
-    return entries
 
 
 @pytest.mark.parametrize("method", [ADAM, WITH_SFO], ids=["Adam", "SFO"])
@@ -112,6 +105,17 @@ def test_diverged_run_is_a_result(tmp_path, trained):
     for epochs in (4, 6):
         assert costs(tmp_path, method, epochs).mean(dim=2).tolist() == [[math.inf] * epochs]
     assert len(trained) == 1
+
+
+@pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.99])
+def test_cut_run_file_is_named_and_deleting_it_helps(tmp_path, share):
+    expected = costs(tmp_path)
+    [path] = tmp_path.glob("*.pt")
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(DataError, match=f"{path.name} is damaged.*Delete it"):
+        costs(tmp_path)
+    path.unlink()
+    assert torch.equal(costs(tmp_path), expected)
 
 
 def test_step_size_decays_with_the_root_of_the_epoch():

@@ -11,8 +11,8 @@ from tests.harness import cases
 GRID = Grid(points=3, per_decade=1)
 
 
-def explored(cost_at, *centres):
-    methods = [Method(str(centre), list, list, centre) for centre in centres]
+def explored(cost_at, *centres, name="Adam + {}"):
+    methods = [Method(name.format(centre), list, list, centre) for centre in centres]
     found = search.explore(methods, GRID, lambda trials: [cost_at(t.lr) for t in trials])
     return [list(costs) for costs in found.values()]
 
@@ -22,6 +22,14 @@ def test_grid_widens_until_the_best_is_inside():
         [0.1, 1, 10],
         [0.001, 0.01, 0.1, 1, 10],
         [0.1, 1, 10, 100],
+    ]
+
+
+def test_methods_that_are_compared_get_as_many_trials():
+    assert explored(lambda lr: abs(math.log(lr / 1.1)), 1, 0.01, 10, name="{}") == [
+        [0.1, 0.32, 1, 3.2, 10],
+        [0.001, 0.01, 0.1, 1, 10],
+        [0.1, 1, 3.2, 10, 100],
     ]
 
 
@@ -38,8 +46,8 @@ def test_search_without_a_best_ends():
 @cases("name", [experiment.name for experiment in SECTION_6 if experiment.grid])
 def test_stored_search_is_of_todays_experiment_and_has_its_best_inside(tmp_path, name):
     experiment = EXPERIMENTS[name]
-    stored = search.recorded(experiment, tmp_path)
-    for method in filter(lambda method: method.lr, experiment.methods):
+    [stored] = search.recorded(experiment, tmp_path)
+    for method in filter(lambda method: method.tuned, experiment.methods):
         tried = [float(lr) for lr in stored.costs[method.name]]
         assert min(tried) < stored.best(method).lr < max(tried)
 
@@ -47,7 +55,7 @@ def test_stored_search_is_of_todays_experiment_and_has_its_best_inside(tmp_path,
 def test_search_of_another_experiment_is_not_used(tmp_path):
     experiment = EXPERIMENTS["convnet"]
     changed = [replace(method, minibatch=64) for method in experiment.methods]
-    assert search.recorded(replace(experiment, methods=changed), tmp_path) is None
+    assert not list(search.recorded(replace(experiment, methods=changed), tmp_path))
 
 
 def test_diverged_trial_is_never_the_best():
