@@ -9,7 +9,7 @@ import pytest
 
 import _fused_optim
 from tests.harness import cases
-from tests.sanitized import ROOT, run
+from tests.native import ROOT, run
 
 DEFAULT = "75-real;80-real;90-real;90-virtual"
 

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from tests.sanitized import ROOT, SanitizedBuild
+from tests.native import ROOT
+from tests.sanitized import SanitizedBuild
 from tests.sweep import digests
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 
 @pytest.fixture(scope="module")
 def emulation():
-    return SanitizedBuild.of(ROOT / "tests" / "cuda_on_host", "cuda_on_host")
+    return SanitizedBuild.of(ROOT / "tests" / "stand_in", "sanitized_cuda")
 
 
 def test_every_kernel_gives_the_bits_of_the_cpu(emulation):

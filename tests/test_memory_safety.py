@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from tests.sanitized import ROOT, SanitizedBuild
+from tests.native import ROOT
+from tests.sanitized import SanitizedBuild
 
 # These start other builds or processes, or repeat the same calls for a long time.
 LEFT_OUT = """

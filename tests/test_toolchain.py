@@ -9,7 +9,7 @@ import pytest
 import setup_toolchain
 from setup_toolchain import check_host_tools, choose_nvcc
 from tests.harness import cases
-from tests.sanitized import ROOT
+from tests.native import ROOT
 from tests.test_build import program
 
 

@@ -10,6 +10,12 @@
 #include <span>
 #include <vector>
 
+// AddressSanitizer must be told of each change of stack.
+#ifndef __SANITIZE_ADDRESS__
+#define __sanitizer_start_switch_fiber(fake_stack, ...) (void)(fake_stack)
+#define __sanitizer_finish_switch_fiber(...)
+#endif
+
 namespace {
 
 constexpr size_t kStackBytes = 32 << 10;
@@ -27,9 +33,8 @@ struct Fiber {
 };
 
 std::mutex one_grid_at_a_time;
-Fiber scheduler, fibers[1024];
+Fiber scheduler, fibers[kMaxThreadsPerBlock];
 const std::function<void()>* thread_body;
-long launches = 0;
 
 [[gnu::noinline, gnu::no_sanitize_address]] void jump_to(Fiber& fiber) {
   if (fiber.started) __builtin_longjmp(fiber.resume_at, 1);
@@ -113,16 +118,10 @@ double exchange_in_warp(double value, int lane) {
   return self.received;
 }
 
-cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
-  const unsigned blocks = config.gridDim.x, threads = config.blockDim.x;
-  if (blocks == 0 || blocks >> 31 || threads == 0 || threads > std::size(fibers)) {
-    return cudaErrorInvalidConfiguration;
-  }
+void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
   const std::lock_guard lock(one_grid_at_a_time);
-  ++launches;
   thread_body = &thread;
-  for (blockIdx.x = blocks; blockIdx.x-- != 0;) run_block({fibers, threads});
-  return cudaSuccess;
+  gridDim = config.gridDim;
+  blockDim = config.blockDim;
+  for (blockIdx.x = gridDim.x; blockIdx.x-- != 0;) run_block({fibers, blockDim.x});
 }
-
-extern "C" [[gnu::visibility("default")]] long launches_so_far() { return launches; }

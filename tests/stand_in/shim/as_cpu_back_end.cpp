@@ -1,8 +1,22 @@
 // Takes the place of the CPU back end, so that tensors on the CPU go through the CUDA source.
+// Each has an allocation of its own, so AddressSanitizer sees where it ends.
+#include <cuda_runtime.h>
+
+#include <atomic>
+#include <stdexcept>
+
 #include "cpu/instruction_set.h"
 #include "cpu/step.h"
-#include "cuda/norm.cu"
-#include "cuda/step.cu"
+#include "cuda/step.h"
+
+static std::atomic<long> launches = 0;
+
+extern "C" [[gnu::visibility("default")]] long launches_so_far() { return launches; }
+
+void submit(const Launch& launch) {
+  ++launches;
+  run_grid(launch.config, launch.thread);
+}
 
 namespace fused::cpu {
 

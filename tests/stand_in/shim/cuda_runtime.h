@@ -3,6 +3,8 @@
 #pragma once
 
 #include <functional>
+#include <memory>
+#include <span>
 
 #define __global__
 #define __host__
@@ -35,7 +37,7 @@ void __stwb(T* address, T value) {
   *address = value;
 }
 
-inline dim3 threadIdx, blockIdx;
+inline dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 void __syncthreads();
 
@@ -49,7 +51,7 @@ T __shfl_xor_sync(unsigned, T value, int lane) {
 
 inline int min(int a, int b) { return a < b ? a : b; }
 
-using cudaStream_t = struct Stream*;
+using cudaStream_t = struct CUstream_st*;
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
 
 inline const char* cudaGetErrorString(cudaError_t) { return "invalid configuration"; }
@@ -59,11 +61,30 @@ struct cudaLaunchConfig_t {
   cudaStream_t stream;
 };
 
-cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
+struct Launch {
+  cudaLaunchConfig_t config;
+  const void* kernel;
+  std::span<std::byte> argument;
+  std::function<void()> thread;  // owns the argument, so that a graph can keep it
+};
+
+// Defined by on_device.cpp or by as_cpu_back_end.cpp. Both end in run_grid.
+void submit(const Launch& launch);
+void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
+
+inline constexpr unsigned kMaxThreadsPerBlock = 1024;
 
 template <class Argument>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(const Argument&),
-                               const Argument& argument) {
+[[gnu::noinline]] cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config,
+                                                 void (*kernel)(const Argument&),
+                                                 const Argument& argument) {
   static_assert(sizeof argument <= 32764);
-  return run_grid(*config, [&] { kernel(argument); });
+  const unsigned blocks = config->gridDim.x, threads = config->blockDim.x;
+  if (blocks == 0 || blocks >> 31 || threads == 0 || threads > kMaxThreadsPerBlock) {
+    return cudaErrorInvalidConfiguration;
+  }
+  const auto copy = std::make_shared<Argument>(argument);
+  submit({*config, reinterpret_cast<const void*>(kernel),
+          std::as_writable_bytes(std::span(copy.get(), 1)), [kernel, copy] { kernel(*copy); }});
+  return cudaSuccess;
 }

@@ -1,0 +1,48 @@
+// Launches. Ours run on the host. Torch's are machine code for a GPU, and cannot run.
+#include <stdexcept>
+
+#include "runtime/internal.h"
+
+namespace stand_in {
+
+thread_local bool dry_run = false;
+Stream (*torch_stream)() = nullptr;
+
+void launch(const std::string& name, Stream stream, Work kernel) {
+  const int device = current_device();
+  if (stream != torch_stream() || (!is_default(stream) && stream->device != device)) {
+    throw std::runtime_error("Stand-in: a launch is not on torch's stream for the current device");
+  }
+  run(name, stream, [device, kernel] { with_memory_open(device, kernel); });
+}
+
+}  // namespace stand_in
+
+using namespace stand_in;
+
+namespace {
+
+// An operator that the router has missed must fail, and not leave its result unwritten.
+cudaError_t skip_torch_kernel() {
+  return dry_run ? cudaSuccess : fail(cudaErrorNoKernelImageForDevice);
+}
+
+}  // namespace
+
+extern "C" {
+
+cudaError_t cudaLaunchKernel(const void*, dim3, dim3, void**, size_t, cudaStream_t) {
+  return skip_torch_kernel();
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t*, const void*, void**) {
+  return skip_torch_kernel();
+}
+
+// nvcc turns <<<...>>> into a call of this, and launches only if it returns 0.
+unsigned __cudaPushCallConfiguration(dim3, dim3, size_t, cudaStream_t) {
+  skip_torch_kernel();
+  return 1;
+}
+
+}  // extern "C"
