@@ -7,10 +7,20 @@ pytest.register_assert_rewrite("tests.exact", "tests.forking", "tests.harness", 
 
 from tests.algorithms import ALGORITHMS, IN_TORCH  # noqa: E402
 from tests.harness import Pair, Run, UnevenPair  # noqa: E402
+from tests.sampling import sample  # noqa: E402
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "cuda: needs a GPU, and is skipped without one")
+def pytest_addoption(parser):
+    parser.addoption("--every-case", action="store_true", help="run all cases, not a sample")
+
+
+# Last, so that the sample is drawn from what -k and -m have left.
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("every_case"):
+        chosen = sample(items)
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = [item for item in items if item in chosen]
 
 
 def pytest_runtest_setup(item):
