@@ -13,6 +13,7 @@ from fused_optim._routes import Group
 from fused_optim._tensors import is_dtensor, local
 
 CPU = torch.device("cpu")
+DOUBLES = frozenset([torch.float64, torch.complex128])
 
 
 def check_not_a_share(params: Iterable[Tensor]) -> None:
@@ -62,7 +63,9 @@ def _squares_on_all_ranks(params: list[Any]) -> Tensor:
     device = params[0].device if params and params[0].is_cuda else CPU
     sharded = [p for p in params if type(p) is not torch.nn.Parameter and is_dtensor(p)]
     plain = [p for p in params if not is_dtensor(p)] if sharded else params
-    total = _squares([grad for p in plain if (grad := p.grad) is not None], device)
+    # Partial sums in float32 are quicker, but would clip a float64 parameter to only nine digits.
+    in_double = not DOUBLES.isdisjoint([p.dtype for p in params])
+    total = _squares([grad for p in plain if (grad := p.grad) is not None], device, in_double)
 
     # By parameter and not by gradient, so that a rank without one still joins each reduction.
     by_sharding: dict[tuple[Any, Any], list[Tensor]] = {}
@@ -73,7 +76,7 @@ def _squares_on_all_ranks(params: list[Any]) -> Tensor:
                 grad = grad.detach().redistribute(placements=param.placements)
             shards.append(local(grad))
     for (mesh, placements), shards in by_sharding.items():
-        squares = _squares(shards, device).to(mesh.device_type)
+        squares = _squares(shards, device, in_double).to(mesh.device_type)
         for dimension, placement in enumerate(placements):
             if not placement.is_replicate():
                 torch.distributed.all_reduce(squares, group=mesh.get_group(dimension))
@@ -81,12 +84,12 @@ def _squares_on_all_ranks(params: list[Any]) -> Tensor:
     return total
 
 
-def _squares(grads: list[Tensor], device: torch.device) -> Tensor:
+def _squares(grads: list[Tensor], device: torch.device, in_double: bool) -> Tensor:
     on_gpu = device is not CPU
     parts = torch.zeros(
         _fused_optim.norm_parts if on_gpu else (), dtype=torch.float64, device=device
     )
-    others = _fused_optim.add_squares(grads, parts)
+    others = _fused_optim.add_squares(grads, parts, in_double)
     total = parts.sum() if on_gpu else parts
     for grad in others:
         try:

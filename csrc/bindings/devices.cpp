@@ -76,10 +76,11 @@ void DeviceTasks::run() const {
   }
 }
 
-void add_squares_on(dlpack::Device device, std::span<const Gradient> gradients, double* parts) {
+void add_squares_on(dlpack::Device device, std::span<const Gradient> gradients, bool in_double,
+                    double* parts) {
   run_on(
-      device, [&](int threads) { cpu::add_squares(gradients, parts, threads); },
-      [&](auto stream) { cuda::add_squares(gradients, parts, stream); });
+      device, [&](int threads) { cpu::add_squares(gradients, in_double, parts, threads); },
+      [&](auto stream) { cuda::add_squares(gradients, in_double, parts, stream); });
 }
 
 }  // namespace fused::bindings

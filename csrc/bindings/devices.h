@@ -4,13 +4,15 @@
 #include <vector>
 
 #include "bindings/dlpack.h"
+#include "core/norm.h"
 #include "core/work.h"
 
 namespace fused::bindings {
 
 bool has_kernels(dlpack::Device device);
 
-void add_squares_on(dlpack::Device device, std::span<const Gradient> gradients, double* parts);
+void add_squares_on(dlpack::Device device, std::span<const Gradient> gradients, bool in_double,
+                    double* parts);
 
 class DeviceTasks {
  public:

@@ -45,7 +45,7 @@ py::list zero_small_grads(py::handle groups) {
   return others;
 }
 
-py::list add_squares(const py::list& grads, py::handle parts) {
+py::list add_squares(const py::list& grads, py::handle parts, bool in_double) {
   View sums;
   if (!sums.read(parts) || sums.format() != Format::kFloat64 || !sums.is_dense() ||
       sums.size() != (sums.device().device_type == dlpack::kCuda ? kNormParts : 1)) {
@@ -63,7 +63,7 @@ py::list add_squares(const py::list& grads, py::handle parts) {
     }
   }
   if (!gradients.empty())
-    add_squares_on(sums.device(), gradients, static_cast<double*>(sums.data()));
+    add_squares_on(sums.device(), gradients, in_double, static_cast<double*>(sums.data()));
   return others;
 }
 

@@ -13,6 +13,7 @@ py::list zero_small_grads(py::handle groups);
 
 // Adds the squares of the plain, dense gradients on its device to `parts`, and returns the rest.
 // On a GPU there are kNormParts, for the caller to sum; on the CPU there is one.
-py::list add_squares(const py::list& grads, py::handle parts);
+// `in_double` forbids partial sums in float.
+py::list add_squares(const py::list& grads, py::handle parts, bool in_double);
 
 }  // namespace fused::bindings

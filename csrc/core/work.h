@@ -98,14 +98,4 @@ struct Task {
 // Tasks on one device, no two of which share parameter memory.
 using Tasks = std::span<const Task>;
 
-// One dense gradient, for the norm.
-struct Gradient {
-  const void* data;
-  int64_t size;
-  Format format;
-};
-
-// A norm is summed in this many parts, always the same ones, so that it repeats bit for bit.
-inline constexpr int kNormParts = 1024;
-
 }  // namespace fused

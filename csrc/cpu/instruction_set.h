@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/norm.h"
 #include "cpu/vectorise.h"
 #include "formats/blocks.h"
 
@@ -38,7 +39,7 @@ using UpdateKernel = void(const Task*, const Slice*, LastUpdate*);
 struct InstructionSet {
   const char* name;
   UpdateKernel* (*update)(Kind);
-  double (*sum_of_squares)(Gradient);  // of whole blocks
+  double (*sum_of_squares)(Gradient, bool in_double);  // of whole blocks, up to kNormSpan
 };
 
 extern const InstructionSet kBaseline, kAvx2, kAvx512;

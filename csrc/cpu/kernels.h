@@ -75,12 +75,12 @@ struct KernelsFor {
     return kTable[kind];
   }
 
-  static double squares(Gradient gradient) {
-    switch (gradient.format) {
-      case Format::kFloat64: return Isa::template run<sum_of_squares<Isa, double>>(gradient);
-      case Format::kBfloat16: return Isa::template run<sum_of_bfloat16_squares<Isa>>(gradient);
-      default: return Isa::template run<sum_of_squares<Isa, float>>(gradient);
-    }
+  static double squares(Gradient gradient, bool in_double) {
+    if (gradient.format == Format::kFloat64)
+      return Isa::template run<sum_of_squares<Isa, double>>(gradient);
+    if (gradient.format == Format::kBfloat16 && !in_double)
+      return Isa::template run<sum_of_bfloat16_squares<Isa>>(gradient);
+    return Isa::template run<sum_of_squares<Isa, float>>(gradient);
   }
 };
 

@@ -1,4 +1,4 @@
-// Shares the blocks of many tensors among torch's threads, in one parallel region.
+// Divides the elements of many tensors among threads, in one parallel region.
 #pragma once
 
 #include <algorithm>
@@ -6,18 +6,12 @@
 #include <vector>
 
 #include "cpu/step.h"
+#include "cpu/threads.h"
 #include "formats/blocks.h"
-
-// GNU OpenMP, whose threads torch uses. With a pragma, clang would start a pool of its own.
-extern "C" {
-void GOMP_parallel(void (*body)(void*), void* data, unsigned threads, unsigned flags);
-int omp_get_num_threads();
-int omp_get_thread_num();
-}
 
 namespace fused::cpu {
 
-// The blocks of `items`, each of which has a size.
+// Lays `items`, each of which has a size, end to end, and cuts them between blocks of kBlock.
 template <class Item>
 class Partition {
  public:
@@ -25,68 +19,73 @@ class Partition {
     for (const Item& item : items) {
       blocks_ += blocks_in(item.size);
       elements_ += item.size;
+      largest_ = std::max(largest_, item.size);
     }
   }
 
-  // How many pieces are each worth a thread, from 1 to `most`.
-  int64_t grains(int64_t most) const {
+  // How many chunks would each be worth a thread, from 1 to `most`.
+  int64_t worthwhile_chunks(int64_t most) const {
     return std::clamp<int64_t>(elements_ / kThreadGrain, 1, most);
   }
 
-  // Cuts the blocks into equal parts, and calls visit(part, item, first element, end element) on
-  // each thread's own copy of `visit`. A thread starts on the same parts in every call, which its
-  // cache may still hold, and then helps its next neighbours if they are late.
+  // Cuts equal chunks, and calls visit(chunk, item, first element, end element) on each thread's
+  // own copy of `visit`. Each thread has the same queue of chunks in every call, which its cache
+  // may still hold. When that is empty, it steals from the queues of the next threads.
   template <class Visit>
-  void for_each(int64_t parts, int threads, const Visit& visit) const {
-    const int64_t useful = grains(threads);
-    if (useful == 1) {
-      Walk<Visit> walk{*this, parts, visit};
-      for (int64_t part = 0; part < parts; ++part) walk.through(part);
+  void for_each(int64_t chunks, int threads, const Visit& visit) const {
+    const int64_t wanted = worthwhile_chunks(usable_threads(threads, largest_));
+    if (wanted == 1) {
+      Cursor<Visit> cursor{*this, chunks, visit};
+      for (int64_t chunk = 0; chunk < chunks; ++chunk) cursor.visit_chunk(chunk);
       return;
     }
-    struct alignas(64) Counter {
+    struct alignas(64) Queue {
       std::atomic<int64_t> taken = 0;
     };
-    std::vector<Counter> counters(useful);
-    auto member = [&] {
-      const int64_t own = omp_get_thread_num();
-      const int64_t workers = std::min<int64_t>(useful, omp_get_num_threads());
-      if (own >= workers) return;
-      Walk<Visit> walk{*this, parts, visit};
-      for (int64_t turn = own; turn < own + std::min(workers, kQueuesTried); ++turn) {
+    std::vector<Queue> queues(wanted);
+    auto work = [&](int64_t thread, int64_t team_size) {
+      const int64_t workers = std::min(wanted, team_size);
+      if (thread >= workers) return;
+      Cursor<Visit> cursor{*this, chunks, visit};
+      for (int64_t turn = thread; turn < thread + std::min(workers, kQueuesTried); ++turn) {
         const int64_t queue = turn % workers;
-        const int64_t begin = parts * queue / workers, end = parts * (queue + 1) / workers;
-        std::atomic<int64_t>& taken = counters[queue].taken;
+        const int64_t begin = chunks * queue / workers, end = chunks * (queue + 1) / workers;
+        std::atomic<int64_t>& taken = queues[queue].taken;
         while (begin + taken.load(std::memory_order_relaxed) < end) {
-          if (const int64_t part = begin + taken++; part < end) walk.through(part);
+          if (const int64_t chunk = begin + taken++; chunk < end) cursor.visit_chunk(chunk);
         }
       }
     };
     // The whole team starts, as in torch: a smaller one would make OpenMP resize the shared pool.
-    GOMP_parallel([](void* run) { (*static_cast<decltype(member)*>(run))(); }, &member, threads, 0);
+    run_on_threads(
+        threads,
+        [](void* data, int thread, int size) {
+          (*static_cast<decltype(work)*>(data))(thread, size);
+        },
+        &work);
   }
 
  private:
-  // In a large team, looking at every counter would take longer than a small step.
+  // In a large team, looking at every queue would take longer than a small step.
   static constexpr int64_t kQueuesTried = 4;
 
-  // One thread's place among the items. Its parts nearly always come in order.
+  // One thread's place among the items. It saves a search, as chunks nearly always come in order.
   template <class Visit>
-  struct Walk {
+  struct Cursor {
     const Partition& all;
-    int64_t parts;
+    int64_t chunks;
     Visit visit;
     size_t index = 0;
     int64_t passed = 0;  // blocks before that item
 
-    void through(int64_t part) {
-      const int64_t begin = all.blocks_ * part / parts, end = all.blocks_ * (part + 1) / parts;
+    void visit_chunk(int64_t chunk) {
+      const int64_t begin = all.blocks_ * chunk / chunks, end = all.blocks_ * (chunk + 1) / chunks;
       if (begin < passed) index = passed = 0;
       for (; index < all.items_.size(); ++index) {
         const Item& item = all.items_[index];
         const int64_t from = std::max<int64_t>(begin - passed, 0) * kBlock;
         const int64_t to = std::min((end - passed) * kBlock, item.size);
-        if (from < to) visit(part, item, from, to);
+        if (from < to) visit(chunk, item, from, to);
         if (to < item.size) return;
         passed += blocks_in(item.size);
       }
@@ -94,7 +93,7 @@ class Partition {
   };
 
   std::span<const Item> items_;
-  int64_t blocks_ = 0, elements_ = 0;
+  int64_t blocks_ = 0, elements_ = 0, largest_ = 0;
 };
 
 }  // namespace fused::cpu

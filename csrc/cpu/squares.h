@@ -2,9 +2,9 @@
 // the same at any vector width.
 #pragma once
 
-#include <cmath>
 #include <numeric>
 
+#include "core/norm.h"
 #include "cpu/codecs.h"
 
 namespace fused::cpu {
@@ -31,8 +31,14 @@ FUSED_INLINE double sum_of_squares(Gradient gradient) {
   return std::accumulate(sums, sums + kLanes, 0.0);
 }
 
-// The square of a bfloat16 has 16 bits, so a float serves for short sums. If one overflows, all is
-// done again in double.
+FUSED_INLINE bool is_all_zero(const Pair* pairs, int64_t count) {
+  uint32_t any = 0;
+  for (int64_t i = 0; i < count; ++i) any |= pairs[i].bits;
+  return (any & ~Pair::kSigns) == 0;
+}
+
+// The square of a bfloat16 has 16 bits, so a float serves for short sums. Squares outside its
+// range are summed again in double. Zeros, as in an embedding's unused rows, are spared that.
 template <class Isa>
 FUSED_INLINE double sum_of_bfloat16_squares(Gradient gradient) {
   constexpr int kLanes = kBlock / 2, kTerms = 64;
@@ -46,7 +52,9 @@ FUSED_INLINE double sum_of_bfloat16_squares(Gradient gradient) {
     }
     total += std::accumulate(sums, sums + kLanes, 0.0);
   }
-  return std::isfinite(total) ? total : Isa::template run<sum_of_squares<Isa, float>>(gradient);
+  if (is_accurate(float(total))) return total;
+  if (is_all_zero(static_cast<const Pair*>(gradient.data), gradient.size / 2)) return 0;
+  return Isa::template run<sum_of_squares<Isa, float>>(gradient);
 }
 
 }  // namespace fused::cpu

@@ -76,13 +76,13 @@ void step(Tasks tasks, int threads) {
     task.count.advance();
     task.optional->average_count.advance();
   }
-  constexpr int kPartsPerThread = 32;
+  constexpr int kChunksPerThread = 32;
   const Partition partition(tasks);
-  const int64_t workers = partition.grains(threads);
-  const int64_t parts =
-      workers == 1 ? 1 : partition.grains(workers * kPartsPerThread) / workers * workers;
+  const int64_t workers = partition.worthwhile_chunks(threads);
+  const int64_t most = workers == 1 ? 1 : workers * kChunksPerThread;
+  const int64_t chunks = partition.worthwhile_chunks(most) / workers * workers;
   partition.for_each(
-      parts, threads,
+      chunks, threads,
       [last = LastUpdate()](int64_t, const Task& task, int64_t begin, int64_t end) mutable {
         run_task(task, begin, end, last);
       });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/norm.h"
 #include "core/work.h"
 
 namespace fused::cpu {
@@ -9,7 +10,7 @@ inline constexpr int64_t kThreadGrain = 16384;
 
 void step(Tasks tasks, int threads);
 
-// Adds the squares of the gradients to `total`.
-void add_squares(std::span<const Gradient> gradients, double* total, int threads);
+// Adds the squares of the gradients to `total`. `in_double` forbids partial sums in float.
+void add_squares(std::span<const Gradient> gradients, bool in_double, double* total, int threads);
 
 }  // namespace fused::cpu

@@ -1,7 +1,5 @@
 // The squares of the gradients. Each block of threads owns one part of the sum and adds to it in a
 // fixed order, so the norm repeats bit for bit.
-#include <cfloat>
-
 #include "cuda/launch.cuh"
 #include "cuda/operand.cuh"
 #include "cuda/step.h"
@@ -17,7 +15,8 @@ constexpr int kElementsOf = kPacketBytes / bytes_of(kFormat);
 
 // Most cards have few units for double, so a thread's sum is tried in float first.
 template <Format kFormat>
-__device__ __forceinline__ double thread_squares(const void* data, int64_t begin, int size) {
+__device__ __forceinline__ double thread_squares(const void* data, int64_t begin, int size,
+                                                 bool in_double) {
   using Real = std::conditional_t<kFormat == Format::kFloat64, double, float>;
   constexpr int kElements = kElementsOf<kFormat>;
   Operand<Real, kElements> packets[kLoads];
@@ -37,8 +36,14 @@ __device__ __forceinline__ double thread_squares(const void* data, int64_t begin
     }
     return sum;
   };
-  const Real quick = squares(Real(0));
-  return quick <= FLT_MAX ? quick : squares(0.0);
+  if (kFormat != Format::kFloat64 && !in_double) {
+    if (const auto sum = static_cast<float>(squares(Real(0))); is_accurate(sum)) return sum;
+    bool all_zero = true;  // common in an embedding's unused rows
+    FUSED_UNROLL
+    for (int k = 0; k < kLoads; ++k) all_zero &= packets[k].is_zero();
+    if (all_zero) return 0;
+  }
+  return squares(0.0);
 }
 
 template <Format kFormat>
@@ -47,7 +52,8 @@ __global__ void __launch_bounds__(kThreads) norm_kernel(FUSED_GRID_CONSTANT(Norm
   for (uint32_t block = blockIdx.x; block < table.blocks; block += kNormParts) {
     const GradientEntry& entry = table.entry_of(block);
     const int64_t begin = table.begin_of(block, entry);
-    sum += thread_squares<kFormat>(entry.data, begin, table.size_from(begin, entry));
+    sum +=
+        thread_squares<kFormat>(entry.data, begin, table.size_from(begin, entry), table.in_double);
   }
   for (int lane = 1; lane < kWarp; lane *= 2) sum += __shfl_xor_sync(~0u, sum, lane);
 
@@ -61,12 +67,14 @@ __global__ void __launch_bounds__(kThreads) norm_kernel(FUSED_GRID_CONSTANT(Norm
 }
 
 template <Format kFormat>
-size_t launch_norm(std::span<const Gradient* const> batch, double* parts, cudaStream_t stream) {
+size_t launch_norm(std::span<const Gradient* const> batch, bool in_double, double* parts,
+                   cudaStream_t stream) {
   NormTable table = {};
   table.size = static_cast<int>(std::min<size_t>(batch.size(), NormTable::kCapacity));
   for (int i = 0; i < table.size; ++i) table.entries[i] = {batch[i]->data, batch[i]->size, 0};
   table.block_elements = kLoads * kThreads * kElementsOf<kFormat>;
   table.blocks = table.assign_blocks();
+  table.in_double = in_double;
   table.parts = parts;
   launch(norm_kernel<kFormat>, table, std::min<uint32_t>(table.blocks, kNormParts), stream);
   return table.size;
@@ -74,14 +82,16 @@ size_t launch_norm(std::span<const Gradient* const> batch, double* parts, cudaSt
 
 }  // namespace
 
-void add_squares(std::span<const Gradient> gradients, double* parts, void* stream_handle) {
+void add_squares(std::span<const Gradient> gradients, bool in_double, double* parts,
+                 void* stream_handle) {
   const auto stream = static_cast<cudaStream_t>(stream_handle);
   launch_by_key(gradients, &Gradient::format, [&](std::span<const Gradient* const> batch) {
     switch (batch.front()->format) {
-      case Format::kFloat64: return launch_norm<Format::kFloat64>(batch, parts, stream);
-      case Format::kBfloat16: return launch_norm<Format::kBfloat16>(batch, parts, stream);
-      case Format::kFloat16: return launch_norm<Format::kFloat16>(batch, parts, stream);
-      default: return launch_norm<Format::kFloat32>(batch, parts, stream);
+      case Format::kFloat64: return launch_norm<Format::kFloat64>(batch, in_double, parts, stream);
+      case Format::kBfloat16:
+        return launch_norm<Format::kBfloat16>(batch, in_double, parts, stream);
+      case Format::kFloat16: return launch_norm<Format::kFloat16>(batch, in_double, parts, stream);
+      default: return launch_norm<Format::kFloat32>(batch, in_double, parts, stream);
     }
   });
 }

@@ -54,6 +54,8 @@ class Operand {
     }
   }
 
+  __device__ __forceinline__ bool is_zero() const { return packet_.is_zero(); }
+
   // For codes, all threads of a warp must call this together.
   __device__ __forceinline__ void encode(const Values& values, const Roundings& rounding) {
     if (bytes_of(format_) == sizeof(Real)) {

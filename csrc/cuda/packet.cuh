@@ -71,6 +71,10 @@ class Packet {
     }
   }
 
+  __device__ __forceinline__ bool is_zero() const {
+    return (words_[0] | words_[1] | words_[2] | words_[3]) == 0;
+  }
+
   // Sets element i to element_at(i).
   template <class Element, class Make>
   __device__ __forceinline__ void fill(Make element_at) {

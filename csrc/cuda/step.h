@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/norm.h"
 #include "core/work.h"
 
 namespace fused::cuda {
@@ -8,6 +9,7 @@ namespace fused::cuda {
 void step(Tasks tasks, void* stream);
 
 // Queues the adding of the gradients' squares to `parts`, of which there are kNormParts.
-void add_squares(std::span<const Gradient> gradients, double* parts, void* stream);
+// `in_double` forbids partial sums in float.
+void add_squares(std::span<const Gradient> gradients, bool in_double, double* parts, void* stream);
 
 }  // namespace fused::cuda

@@ -93,6 +93,7 @@ struct CountTable {
 
 struct NormTable : Table<GradientEntry, kLargeTable> {
   uint32_t blocks;
+  bool in_double;
   double* parts;
 };
 

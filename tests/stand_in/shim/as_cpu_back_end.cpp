@@ -22,9 +22,9 @@ namespace fused::cpu {
 
 void step(Tasks tasks, int) { cuda::step(tasks, nullptr); }
 
-void add_squares(std::span<const Gradient> gradients, double* total, int) {
+void add_squares(std::span<const Gradient> gradients, bool in_double, double* total, int) {
   std::vector<double> parts(kNormParts);
-  cuda::add_squares(gradients, parts.data(), nullptr);
+  cuda::add_squares(gradients, in_double, parts.data(), nullptr);
   for (const double part : parts) *total += part;
 }
 
