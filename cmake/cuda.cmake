@@ -19,6 +19,10 @@ set_target_properties(cuda_kernels PROPERTIES CUDA_STANDARD 20 CUDA_VISIBILITY_P
 # Clang warns of the host code that nvcc generates.
 set(host_warnings $<IF:$<CXX_COMPILER_ID:GNU>,-Wall$<COMMA>-Wextra,-w>)
 target_compile_options(cuda_kernels PRIVATE --fmad=false --threads=0 -Xcompiler=${host_warnings})
+# CUDA 12.8 has this option too, but there it would shut out drivers older than 12.4.
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13.0)
+  target_compile_options(cuda_kernels PRIVATE --compress-mode=size)
+endif()
 
 # A static runtime, with its symbols hidden, cannot clash with the one that torch brings.
 set_target_properties(_fused_optim PROPERTIES CUDA_RUNTIME_LIBRARY Static)

@@ -1,5 +1,6 @@
 """What the compiled CUDA kernels show without a GPU."""
 
+import functools
 import itertools
 import os
 import re
@@ -7,6 +8,7 @@ import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -50,10 +52,40 @@ def per_element(code):
     return "\n".join(loop)
 
 
-def test_the_number_of_kernels_stays_small(kernels):
-    """A rule is compiled once for each set of buffers that it may keep."""
-    rules = {re.search(r"UpdateI(.*?ELj\d)E", name)[1] for name in kernels}
-    assert 0 < len(kernels) <= 14 * len(rules)
+FORMATS = ["float32", "float64", "bfloat16", "float16", "int8"]  # as in csrc/formats/formats.h
+OPTIONS = ["", "master", "average"]  # as in csrc/core/dispatch.h
+
+
+class Kernel(NamedTuple):
+    rule: str
+    kept: int
+    is_double: bool
+    formats: tuple[str, str, str] | None  # of parameter and state, and the option; None if generic
+
+
+@functools.cache
+def described(symbol):
+    name = subprocess.check_output(["c++filt", symbol], text=True).replace("fused::", "")
+    rule, kept, real = re.search(r"Update<(\w+), (\d+)u, (\w+)>", name).groups()
+    fixed = re.search(r"Fixed<\(Format\)(\d), \(Format\)(\d), \(Option\)(\d)>", name)
+    formats = fixed and (FORMATS[int(fixed[1])], FORMATS[int(fixed[2])], OPTIONS[int(fixed[3])])
+    return Kernel(rule, int(kept), real == "double", formats)
+
+
+def formats_of(rule, kernels):
+    return {kernel.formats for kernel in map(described, kernels) if kernel.rule == rule}
+
+
+def test_a_rule_that_the_table_does_not_name_gets_the_fewest_kernels(kernels):
+    plain = [(dtype, dtype, "") for dtype in ("float32", "bfloat16")]
+    assert formats_of("Radam", kernels) == {*plain, None}
+    # Two sizes of launch table for each of those, and the generic kernel in float and in double.
+    assert sum(described(symbol).rule == "Radam" for symbol in kernels) == 6
+
+
+def test_adam_has_kernels_of_its_own_for_master_bits(kernels):
+    wanted = {("bfloat16", state, "master") for state in ("float32", "bfloat16", "int8")}
+    assert wanted <= formats_of("Adam", kernels)
 
 
 def test_ptx_is_included_for_newer_cards():
@@ -61,21 +93,16 @@ def test_ptx_is_included_for_newer_cards():
     assert ".ptx" in cuobjdump("--list-ptx")
 
 
-def variant(name):
-    """As `Variant` in csrc/formats/formats.h has them."""
-    names = "float32 float64 bfloat16 float16 averaged master8 coded16 coded32 any32 any64".split()  # noqa: SIM905
-    return names[int(re.search(r"VariantE(\d)E", name)[1])]
-
-
 def test_every_array_moves_as_a_vector(kernels):
     for name, code in kernels.items():
         loop = per_element(code)
-        arrays = 2 + int(re.search(r"ELj(\d)E", name)[1]).bit_count()
+        kernel = described(name)
+        arrays = 2 + kernel.kept.bit_count()
         for access in ("LDG", "STG"):
             widths = re.findall(rf"{access}\.E\S*\.(64|128)\b", loop)
             assert "128" in widths, name
             # Beside a wider array, a narrow one has as many elements in fewer bits.
-            mixed = variant(name) not in ("float32", "float64", "bfloat16", "averaged")
+            mixed = not kernel.formats or kernel.formats[0] != kernel.formats[1]
             assert len(widths) >= 2 if mixed else widths.count("128") >= arrays, name
 
 
@@ -87,7 +114,7 @@ def test_no_vector_load_is_unpacked_before_the_next_one_starts(kernels):
             if found := re.search(r"LDG\S*\.128 R(\d+)", load):
                 loaded = {f"R{int(found[1]) + word}" for word in range(4)}
                 read = set(re.findall(r"R\d+", following)[1:])
-                assert variant(name).startswith("any") or not loaded & read, name
+                assert not described(name).formats or not loaded & read, name
 
 
 def test_nothing_spills_or_lives_in_local_memory(kernels):
@@ -98,6 +125,4 @@ def test_nothing_spills_or_lives_in_local_memory(kernels):
 
 def test_only_float64_kernels_do_double_arithmetic_per_element(kernels):
     for name, code in kernels.items():
-        assert bool(DOUBLE_PRECISION.search(per_element(code))) == variant(name).endswith("64"), (
-            name
-        )
+        assert bool(DOUBLE_PRECISION.search(per_element(code))) == described(name).is_double, name

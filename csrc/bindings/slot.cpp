@@ -11,8 +11,7 @@ constexpr OptionalState kNoOptionalState = {};
 // fused_optim/_layout.py creates the state that this expects.
 Formats formats_for(const View& weights, const View& gradient, const GroupSettings& group) {
   const Format param = weights.format();
-  // The second moment of float16 would underflow.
-  Format state = param == Format::kFloat16 ? Format::kFloat32 : param;
+  Format state = default_state_of(param);
   if (group.state_format && group.kept != 0 && !weights.is_complex()) state = *group.state_format;
   if (is_coded(state) && weights.size() < kLeastCodedSize) state = Format::kBfloat16;
   return {.param = param,
@@ -55,7 +54,6 @@ bool Slot::read(const Algorithm& algorithm, const GroupSettings& group_settings,
 
   task.kind = {.algorithm = algorithm.index,
                .kept = static_cast<uint8_t>(group_settings.kept),
-               .variant = static_cast<uint8_t>(variant_of(formats)),
                .formats = formats};
   task.arrays = {weights.data(), gradient.data(), {}};
   task.optional = &kNoOptionalState;
@@ -70,7 +68,7 @@ bool Slot::read(const Algorithm& algorithm, const GroupSettings& group_settings,
 bool Slot::read_state(const Algorithm& algorithm, const Shards& shards, const View& weights,
                       py::handle state) {
   const Formats formats = task.kind.formats;
-  if (formats.master || formats.averaged || is_coded(formats.state)) {
+  if (formats.has_optional_state()) {
     additions_ = std::make_unique<Additions>();
     task.optional = &additions_->optional;
   }

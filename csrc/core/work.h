@@ -78,7 +78,6 @@ struct OptionalState {
 struct Kind {
   uint8_t algorithm;  // index into Algorithms
   uint8_t kept;       // a StateSet
-  uint8_t variant;
   Formats formats;
 
   bool operator==(const Kind&) const = default;

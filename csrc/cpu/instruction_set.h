@@ -10,19 +10,14 @@
 
 namespace fused::cpu {
 
-// A kernel takes a whole number of these.
-constexpr int granule_of(Variant variant) {
-  return variant == kPlainFloat16 || variant >= kMaster8 ? kBlock : kTile;
-}
-
-// `size` elements that stand for those of a task from `first` on.
+// `size` elements of a task, from its element `first` on. The arrays point at that element.
 struct Slice {
   Arrays arrays;
   OptionalState optional;
   int64_t first, size;
 };
 
-// The Update that a thread made last in this step. Most tasks can use it again.
+// The coefficients that a thread computed last in this step. Most tasks can use them again.
 struct LastUpdate {
   const Task* made_for = nullptr;
   alignas(double) char bytes[128];
@@ -34,11 +29,14 @@ struct LastUpdate {
   }
 };
 
-using UpdateKernel = void(const Task*, const Slice*, LastUpdate*);
+struct UpdateKernel {
+  void (*run)(const Task*, const Slice*, LastUpdate*);
+  int granule;  // a slice's size must be a multiple of this
+};
 
 struct InstructionSet {
   const char* name;
-  UpdateKernel* (*update)(Kind);
+  UpdateKernel (*update)(Kind);
   double (*sum_of_squares)(Gradient, bool in_double);  // of whole blocks, up to kNormSpan
 };
 

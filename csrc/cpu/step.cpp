@@ -34,22 +34,21 @@ Slice slice_of(const Task& task, int64_t first, int64_t size) {
 }
 
 // The last elements are padded with zeros, so that they run through the same vector loop.
-void run_tail(const Task& task, UpdateKernel* kernel, int64_t first, int granule,
-              LastUpdate& last) {
+void run_tail(const Task& task, UpdateKernel kernel, int64_t first, LastUpdate& last) {
   struct Copy {
     alignas(64) char padded[kBlock * sizeof(double)];
     void* original;
     size_t bytes;
   } copies[4 + kMaxState];
   int used = 0;
-  Slice slice = slice_of(task, first, granule);
+  Slice slice = slice_of(task, first, kernel.granule);
   for_each_array(task.kind.formats, slice, [&](void*& array, int bytes) {
     Copy& copy = copies[used++];
     copy.original = array;
     copy.bytes = (task.size - first) * bytes;
-    array = memcpy(memset(copy.padded, 0, granule * bytes), array, copy.bytes);
+    array = memcpy(memset(copy.padded, 0, kernel.granule * bytes), array, copy.bytes);
   });
-  kernel(&task, &slice, &last);
+  kernel.run(&task, &slice, &last);
   for (const Copy& copy : std::span(copies, used)) {
     if (copy.padded != slice.arrays.grad || task.settings->unscales()) {
       memcpy(copy.original, copy.padded, copy.bytes);
@@ -58,14 +57,13 @@ void run_tail(const Task& task, UpdateKernel* kernel, int64_t first, int granule
 }
 
 void run_task(const Task& task, int64_t begin, int64_t end, LastUpdate& last) {
-  UpdateKernel* const kernel = kernels().update(task.kind);
-  const int granule = granule_of(Variant(task.kind.variant));
-  const int64_t whole_end = end & -int64_t{granule};
+  const UpdateKernel kernel = kernels().update(task.kind);
+  const int64_t whole_end = end & -int64_t{kernel.granule};
   if (begin < whole_end) {
     const Slice slice = slice_of(task, begin, whole_end - begin);
-    kernel(&task, &slice, &last);
+    kernel.run(&task, &slice, &last);
   }
-  if (whole_end < end) run_tail(task, kernel, whole_end, granule, last);
+  if (whole_end < end) run_tail(task, kernel, whole_end, last);
 }
 
 }  // namespace

@@ -15,21 +15,16 @@ __global__ void count_kernel(FUSED_GRID_CONSTANT(CountTable<kMost>) table) {
   if (index < table.size && !table.settings.skips_step()) table.counts[index].advance();
 }
 
-template <class Update, Variant kVariant>
+// As many elements as fill a packet of the widest array.
+template <class Update, class KernelFormats>
 __host__ __device__ constexpr int packet_elements() {
-  const bool is_16_bit = kVariant == kPlainBfloat16 || kVariant == kMaster8 ||
-                         kVariant == kCoded16 || (kVariant == kPlainFloat16 && Update::kKept == 0);
-  return kPacketBytes / (is_16_bit ? 2 : sizeof(typename Update::Real));
-}
-
-// As many resident blocks as leave the kernel enough registers not to spill.
-template <class Update, Variant kVariant>
-constexpr int resident_blocks() {
-  constexpr bool kThirdBuffer = contains(Update::kKept, 2);
-  if (kVariant == kAny64 || (kVariant == kAny32 && kThirdBuffer)) return 1;
-  if (kVariant == kCoded32 && !kThirdBuffer) return 3;
-  if (kVariant >= kMaster8 || kVariant == kPlain64) return 2;
-  return kThirdBuffer || kVariant == kAveraged32 ? 3 : 4;
+  if constexpr (KernelFormats::kIsFixed) {
+    constexpr Formats kFormats = KernelFormats::of();
+    const bool has_wide_state = Update::kKept != 0 && !is_narrow(kFormats.state);
+    if (is_narrow(kFormats.param) && !has_wide_state && !kFormats.averaged)
+      return kPacketBytes / bytes_of(kFormats.param);
+  }
+  return kPacketBytes / sizeof(typename Update::Real);
 }
 
 template <int kElements, class Update>
@@ -82,9 +77,8 @@ __device__ __forceinline__ void update_packet(const Update& update, Formats form
     FUSED_UNROLL
     for (int i = 0; i < kElements; i += 2) {
       const uint32_t grad_bits = upper_halves(float(g[i]), float(g[i + 1]));
-      const uint32_t noise =
-          noise_at(update.key, first_pair + i / 2, grad_bits, float(p[i]), float(p[i + 1]));
-      stochastic[i] = {true, draw_for(p[i], noise)};
+      const uint32_t noise = noise_at(update.key, first_pair + i / 2, grad_bits, float(p[i]), float(p[i + 1]));
+      stochastic[i] = {true, draw_for(p[i], noise & 0xffff)};
       stochastic[i + 1] = {true, draw_for(p[i + 1], noise >> 16)};
     }
     encode(stochastic);
@@ -111,11 +105,11 @@ __device__ __forceinline__ void update_packet(const Update& update, Formats form
   }
 }
 
-template <class Update, Variant kVariant, class Table>
-__global__ void __launch_bounds__(kThreads, (resident_blocks<Update, kVariant>()))
+template <class Update, class KernelFormats, int kResidentBlocks, class Table>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
     update_kernel(FUSED_GRID_CONSTANT(Table) table) {
   const auto& entry = table.entry_of(blockIdx.x);
-  const Formats formats = kVariant < kAny32 ? formats_of(kVariant) : table.formats;
+  const Formats formats = KernelFormats::of(table.formats);
   const OptionalState optional = entry.optional_or_none();
 
   // One thread does the arithmetic in double, which most cards have few units for.
@@ -130,7 +124,7 @@ __global__ void __launch_bounds__(kThreads, (resident_blocks<Update, kVariant>()
   __syncthreads();
   if (skipped) return;
 
-  constexpr int kElements = packet_elements<Update, kVariant>();
+  constexpr int kElements = packet_elements<Update, KernelFormats>();
   const Update update = shared;
   const int64_t begin = table.begin_of(blockIdx.x, entry);
   const int size = table.size_from(begin, entry);

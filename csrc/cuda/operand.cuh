@@ -54,6 +54,9 @@ class Operand {
     }
   }
 
+  // Two elements of a 16-bit format, as they were loaded.
+  __device__ __forceinline__ uint32_t stored_pair(int pair) const { return packet_.word(pair); }
+
   __device__ __forceinline__ bool is_zero() const { return packet_.is_zero(); }
 
   // For codes, all threads of a warp must call this together.

@@ -71,6 +71,8 @@ class Packet {
     }
   }
 
+  __device__ __forceinline__ uint32_t word(int i) const { return words_[i]; }
+
   __device__ __forceinline__ bool is_zero() const {
     return (words_[0] | words_[1] | words_[2] | words_[3]) == 0;
   }

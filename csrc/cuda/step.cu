@@ -1,5 +1,5 @@
 // Packs tasks into launch tables and launches them.
-#include "core/dispatch.h"
+#include "cuda/kernel_table.h"
 #include "cuda/kernels.cuh"
 #include "cuda/step.h"
 
@@ -74,40 +74,43 @@ size_t launch_updates(Kernel kernel, Batch batch, cudaStream_t stream) {
   return table.size;
 }
 
-template <class Update, Variant kVariant, class Item, int kMost>
+template <class Update, class Row, class Item, int kMost>
 size_t launch_with_table(Batch batch, cudaStream_t stream) {
-  return launch_updates<Item, kMost>(update_kernel<Update, kVariant, UpdateTable<Item, kMost>>,
-                                     batch, stream);
+  constexpr int kResidentBlocks = Row::resident_blocks(Update::kKept);
+  return launch_updates<Item, kMost>(
+      update_kernel<Update, typename Row::KernelFormats, kResidentBlocks, UpdateTable<Item, kMost>>,
+      batch, stream);
 }
 
-template <class Update, Variant kVariant>
-size_t launch_variant(Batch batch, cudaStream_t stream) {
-  if constexpr (kVariant >= kAveraged32) {
-    return launch_with_table<Update, kVariant, ExtendedEntry, kExtendedTable>(batch, stream);
+template <class Update, class Row>
+size_t launch_row(Batch batch, cudaStream_t stream) {
+  using KernelFormats = typename Row::KernelFormats;
+  if constexpr (!KernelFormats::kIsFixed || KernelFormats::of({}).has_optional_state()) {
+    return launch_with_table<Update, Row, ExtendedEntry, kExtendedTable>(batch, stream);
   } else if (batch.size() <= kSmallTable) {
-    return launch_with_table<Update, kVariant, Entry, kSmallTable>(batch, stream);
+    return launch_with_table<Update, Row, Entry, kSmallTable>(batch, stream);
   } else {
-    return launch_with_table<Update, kVariant, Entry, kLargeTable>(batch, stream);
+    return launch_with_table<Update, Row, Entry, kLargeTable>(batch, stream);
   }
 }
 
-using Launcher = size_t(Batch, cudaStream_t);
-
 struct Launchers {
-  template <class Update, Variant kVariant>
-  static constexpr Launcher* of() {
-    return launch_variant<Update, kVariant>;
+  using Kernel = size_t (*)(Batch, cudaStream_t);
+
+  template <class Update, class Row>
+  static Kernel kernel() {
+    return launch_row<Update, Row>;
   }
 };
 
 }  // namespace
 
 void step(Tasks tasks, void* stream_handle) {
-  static constexpr KernelTable<Launcher, Launchers> kLaunchers;
   const auto stream = static_cast<cudaStream_t>(stream_handle);
   advance_counts(tasks, stream);
-  launch_by_key(tasks, &Task::kind,
-                [&](Batch batch) { return kLaunchers[batch.front()->kind](batch, stream); });
+  launch_by_key(tasks, &Task::kind, [&](Batch batch) {
+    return Kernels::find<Launchers>(batch.front()->kind)(batch, stream);
+  });
 }
 
 }  // namespace fused::cuda

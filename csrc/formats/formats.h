@@ -1,8 +1,8 @@
-// The formats of one parameter's arrays, and the combinations that get kernels of their own.
+// The storage formats, and those that one parameter's arrays have.
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
+#include <iterator>
 
 #include "portable.h"
 
@@ -19,15 +19,38 @@ enum class Format : uint8_t {
   kOther,
 };
 
-FUSED_INLINE constexpr int bytes_of(Format format) {
-  switch (format) {
-    case Format::kFloat64: return 8;
-    case Format::kFloat32: return 4;
-    case Format::kSigned8:
-    case Format::kUnsigned8: return 1;
-    default: return 2;
-  }
-}
+struct FormatTraits {
+  int bytes;
+  Format state;  // the default state of such a parameter
+};
+
+// One row for each Format, in their order.
+inline constexpr FormatTraits kFormatTraits[] = {
+    {4, Format::kFloat32},   // kFloat32
+    {8, Format::kFloat64},   // kFloat64
+    {2, Format::kBfloat16},  // kBfloat16
+    {2, Format::kFloat32},   // kFloat16, in which a second moment would underflow
+    {1, Format::kOther},     // kSigned8
+    {1, Format::kOther},     // kUnsigned8
+    {2, Format::kOther},     // kInt16
+    {2, Format::kOther},     // kOther
+};
+static_assert(std::size(kFormatTraits) == int(Format::kOther) + 1);
+
+// The column of bytes, with four bits for each format: device code may read a constant only if it
+// is a scalar.
+inline constexpr uint32_t kPackedBytes = [] {
+  uint32_t packed = 0, shift = 0;
+  for (const FormatTraits& traits : kFormatTraits) packed |= traits.bytes << 4 * shift++;
+  return packed;
+}();
+
+constexpr Format default_state_of(Format param) { return kFormatTraits[int(param)].state; }
+
+FUSED_INLINE constexpr int bytes_of(Format format) { return kPackedBytes >> 4 * int(format) & 0xf; }
+
+// Whether a store rounds away bits of a float32.
+FUSED_INLINE constexpr bool is_narrow(Format format) { return bytes_of(format) <= 2; }
 
 FUSED_INLINE constexpr bool is_coded(Format format) { return bytes_of(format) == 1; }
 
@@ -39,61 +62,21 @@ struct Formats {
 
   bool operator==(const Formats&) const = default;
 
-  // That of the arithmetic, and of the average.
+  // The format of the arithmetic, and of the average.
   FUSED_INLINE constexpr Format real() const {
     return param == Format::kFloat64 ? Format::kFloat64 : Format::kFloat32;
   }
 
   FUSED_INLINE constexpr bool needs_noise() const {
-    return (bytes_of(param) == 2 && !master) || bytes_of(state) <= 2;
+    return (is_narrow(param) && !master) || is_narrow(state);
   }
 
-  // The relative spacing of 16-bit state; 0 for wider state.
-  FUSED_INLINE constexpr double state_resolution() const {
-    return bytes_of(state) <= 2 ? 0x1p-7 : 0;
+  FUSED_INLINE constexpr bool has_optional_state() const {
+    return master || averaged || is_coded(state);
   }
+
+  // The relative spacing of bfloat16 if the state is narrow, or else 0.
+  FUSED_INLINE constexpr double state_resolution() const { return is_narrow(state) ? 0x1p-7 : 0; }
 };
-
-// A kernel has its formats as constants, or else reads them at run time. The order is
-// compared: from kAveraged32 on there may be extra arrays, from kMaster8 on codes, and from kAny32
-// on the formats are not constants.
-enum Variant {
-  kPlain32,
-  kPlain64,
-  kPlainBfloat16,
-  kPlainFloat16,
-  kAveraged32,
-  kMaster8,
-  kCoded16,
-  kCoded32,
-  kAny32,
-  kAny64,
-  kVariants
-};
-
-FUSED_INLINE constexpr Formats formats_of(Variant variant) {
-  constexpr Format f32 = Format::kFloat32, f64 = Format::kFloat64;
-  constexpr Format bf16 = Format::kBfloat16, f16 = Format::kFloat16;
-  switch (variant) {
-    case kPlain64: return {f64, f64, f64};
-    case kPlainBfloat16: return {bf16, bf16, bf16};
-    case kPlainFloat16: return {f16, f16, f32};
-    case kAveraged32: return {.param = f32, .grad = f32, .state = f32, .averaged = true};
-    case kMaster8: return {.param = bf16, .grad = bf16, .state = Format::kSigned8, .master = true};
-    case kCoded16: return {bf16, bf16, Format::kSigned8};
-    case kCoded32: return {f32, f32, Format::kSigned8};
-    default: return {f32, f32, f32};
-  }
-}
-
-constexpr Variant variant_of(Formats formats) {
-  for (int variant = 0; variant < kAny32; ++variant) {
-    if (formats == formats_of(Variant(variant))) return Variant(variant);
-  }
-  return formats.param == Format::kFloat64 ? kAny64 : kAny32;
-}
-
-template <Variant kVariant>
-using RealOf = std::conditional_t<kVariant == kPlain64 || kVariant == kAny64, double, float>;
 
 }  // namespace fused
