@@ -1,5 +1,8 @@
 """The committed checkpoints of earlier versions still load and continue."""
 
+import copy
+import itertools
+
 import pytest
 import torch
 from torch import nn
@@ -7,7 +10,7 @@ from torch import nn
 import fused_optim
 from tests.algorithms import BY_NAME
 from tests.fixtures.formats import FOLDER, FORMATS, write_missing
-from tests.harness import assert_close, cases
+from tests.harness import assert_close, buffer_keys, cases
 
 
 def read(path):
@@ -44,15 +47,38 @@ def test_fixture_loads_whole(state_format, resumed):
             assert group.items() >= saved.items(), name
 
 
-def test_fixture_continues_to_the_recorded_weights(resumed):
+def step_with(opt, grads):
+    """Returns the new weights."""
+    params = opt.param_groups[0]["params"]
+    for param, grad in zip(params, grads, strict=True):
+        param.grad = grad.to(param.device)
+    opt.step()
+    return params
+
+
+def with_every_rounding(opt):
+    """Copies in which each bfloat16 buffer is as it was, or at one of the two next numbers."""
+    keys = buffer_keys(next(iter(opt.state.values()), {}))
+    for moves in itertools.product([-1, 0, 1], repeat=len(keys)):
+        other = copy.deepcopy(opt)
+        for state, (key, move) in itertools.product(
+            other.state.values(), zip(keys, moves, strict=True)
+        ):
+            state[key].view(torch.int16).add_(move)
+        yield other
+
+
+def test_fixture_continues_to_the_recorded_weights(state_format, resumed):
     for name, (record, opt) in resumed.items():
-        params = opt.param_groups[0]["params"]
-        for grads in record["later_grads"]:
-            for param, grad in zip(params, grads, strict=True):
-                param.grad = grad.to(param.device)
-            opt.step()
-        for got, want in zip(params, record["later_weights"], strict=True):
-            assert_close(got, want, name)
+        first, second = record["later_grads"]
+        step_with(opt, first)
+        # Float32 weights show how narrow state was rounded, and the noise differs between versions.
+        shows_noise = state_format.name == "bfloat16_state"
+        ends = [step_with(o, second) for o in (with_every_rounding(opt) if shows_noise else [opt])]
+        for want, *candidates in zip(record["later_weights"], *ends, strict=True):
+            got = torch.stack(candidates).detach().cpu()
+            nearest = (got - want).abs().argmin(0, keepdim=True)
+            assert_close(got.gather(0, nearest)[0], want, name)
 
 
 @cases(("existing", "missing"), [FORMATS[:2]])

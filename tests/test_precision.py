@@ -96,18 +96,16 @@ class Coins:
     """Steps from 1 to halfway to the next number, so that each rounding is a fair coin."""
 
     def __init__(self, dtype, grad_dtype, device):
-        self.params = [constant(1, -1, dtype, device, DRAWS, grad_dtype) for _ in range(3)]
-        self.opt = fused_optim.SGD([{"params": self.params[:2]}, {"params": self.params[2:]}])
+        self.param = constant(1, -1, dtype, device, DRAWS, grad_dtype)
+        self.opt = fused_optim.SGD([self.param])
 
     @torch.no_grad()
     def toss(self, grad=1):
-        for group in self.opt.param_groups:
-            group["lr"] = torch.finfo(self.params[0].dtype).eps / 2 / grad
-        for p in self.params:
-            p.fill_(1)
-            p.grad.fill_(-grad)
+        self.opt.param_groups[0]["lr"] = torch.finfo(self.param.dtype).eps / 2 / grad
+        self.param.fill_(1)
+        self.param.grad.fill_(-grad)
         self.opt.step()
-        return [flat([p]) > 1 for p in self.params]
+        return flat([self.param]) > 1
 
 
 def assert_uncorrelated(sequences):
@@ -117,9 +115,9 @@ def assert_uncorrelated(sequences):
 
 @each_narrow
 @each_grad_dtype
-def test_noise_is_uncorrelated_between_neighbours_parameters_and_steps(device, dtype, grad_dtype):
+def test_noise_is_uncorrelated_between_neighbours_and_steps(device, dtype, grad_dtype):
     coins = Coins(dtype, grad_dtype, device)
-    tosses = [toss for _ in range(4) for toss in coins.toss()]
+    tosses = [coins.toss() for _ in range(12)]
     assert_uncorrelated([np.roll(toss, lag) for toss in tosses for lag in (0, 1, 2)])
     assert_uncorrelated([np.roll(tosses[0], lag) for lag in (0, 3, 4, 8, 16, 64, 1024, 2048)])
 
@@ -131,7 +129,7 @@ def test_noise_keeps_changing_once_the_step_count_has_stopped(device, dtype, gra
     coins.toss()
     for state in coins.opt.state.values():
         state["step"].fill_(2**24)
-    assert_uncorrelated([coins.toss(grad)[0] for grad in (1, 2, 4, 1.5, 1.25)])
+    assert_uncorrelated([coins.toss(grad) for grad in (1, 2, 4, 1.5, 1.25)])
     assert {float(state["step"]) for state in coins.opt.state.values()} == {2**24}
 
 

@@ -9,19 +9,22 @@
 
 namespace fused::cpu {
 
+// Stands for weights that are wider than 16 bits, which do not enter the noise.
+inline constexpr uint16_t kNoWeights[kBlock] = {};
+
+// The noise of the block that starts at element `first` of its tensor.
 template <class Real>
-FUSED_INLINE void make_draws(uint32_t key, int64_t first, const Real* params, const Real* grads,
-                             uint32_t* __restrict draws) {
+FUSED_INLINE void make_noise(uint32_t key, int64_t first, const uint16_t* old_weights,
+                             const Real* params, const Real* grads, uint32_t* __restrict noise) {
   alignas(64) uint16_t halves[kBlock];
   fill_block(halves, [&](int i) { return bit_cast<uint32_t>(float(grads[i])) >> 16; });
   Pair* const pairs = reinterpret_cast<Pair*>(halves);
+  const Pair* const weights = reinterpret_cast<const Pair*>(old_weights);
   const auto first_pair = static_cast<uint32_t>(first / 2);
   FUSED_INDEPENDENT
-  for (int i = 0; i < kBlock / 2; ++i) {
-    pairs[i].bits = noise_at(key, first_pair + i, pairs[i].bits, float(params[2 * i]),
-                             float(params[2 * i + 1]));
-  }
-  fill_block(draws, [&](int i) { return draw_for(params[i], halves[i]); });
+  for (int i = 0; i < kBlock / 2; ++i)
+    pairs[i].bits = noise_at(key, first_pair + i, weights[i].bits, pairs[i].bits);
+  fill_block(noise, [&](int i) { return noise_unless_nan(params[i], halves[i]); });
 }
 
 // Inlined where the formats are constants; otherwise one copy serves every rule. A Stored goes by
@@ -66,8 +69,12 @@ FUSED_INLINE void mixed_loop(const Update update, const Formats formats, const A
     apply_to_each<kBlock>(update, params, grads, buffers);
     if (formats.averaged)
       average_each<kBlock>(update, stream<Real, kBlock>(optional.average, at), params);
-    if (draws_noise)
-      call<Isa, kConstant, make_draws<Real>>(update.key, first + at, params, grads, noise);
+    if (draws_noise) {
+      const uint16_t* old_weights =
+          is_narrow(formats.param) ? static_cast<uint16_t*>(param.array) + at : kNoWeights;
+      call<Isa, kConstant, make_noise<Real>>(update.key, first + at, old_weights, params, grads,
+                                             noise);
+    }
 
     call<Isa, kConstant, kEncode>(params, draws, std::cref(param), at);
     FUSED_UNROLL

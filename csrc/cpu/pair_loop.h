@@ -72,10 +72,10 @@ class PairSpan {
     FUSED_INDEPENDENT
     for (size_t i = 0; i < pairs_; ++i) {
       const float param[2] = {scratch_.params[0][i], scratch_.params[1][i]};
-      const uint32_t noise = noise_at<kUnguarded>(key, pair++, grads_[i].bits, param[0], param[1]);
+      const uint32_t noise = noise_at(key, pair++, params_[i].bits, grads_[i].bits);
       const Rounding rounding[2] = {
-          {kStochastic, draw_for(kUnguarded ? 0 : param[0], noise)},
-          {kStochastic, draw_for(kUnguarded ? 0 : param[1], noise >> 16)}};
+          {kStochastic, noise_unless_nan(kUnguarded ? 0 : param[0], noise & 0xffff)},
+          {kStochastic, noise_unless_nan(kUnguarded ? 0 : param[1], noise >> 16)}};
       if constexpr (kFormats.master) {
         params_[i].set([&](int lane) { return Master::weight<kUnguarded>(param[lane]); });
         remainders_[i].set([&](int lane) { return Master::remainder(param[lane]); });

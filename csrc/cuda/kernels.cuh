@@ -76,10 +76,11 @@ __device__ __forceinline__ void update_packet(const Update& update, Formats form
         static_cast<uint32_t>(static_cast<uint64_t>(place.begin + place.at) / 2);
     FUSED_UNROLL
     for (int i = 0; i < kElements; i += 2) {
+      const uint32_t weights = is_narrow(formats.param) ? param.stored_pair(i / 2) : 0;
       const uint32_t grad_bits = upper_halves(float(g[i]), float(g[i + 1]));
-      const uint32_t noise = noise_at(update.key, first_pair + i / 2, grad_bits, float(p[i]), float(p[i + 1]));
-      stochastic[i] = {true, draw_for(p[i], noise & 0xffff)};
-      stochastic[i + 1] = {true, draw_for(p[i + 1], noise >> 16)};
+      const uint32_t noise = noise_at(update.key, first_pair + i / 2, weights, grad_bits);
+      stochastic[i] = {true, noise_unless_nan(p[i], noise & 0xffff)};
+      stochastic[i + 1] = {true, noise_unless_nan(p[i + 1], noise >> 16)};
     }
     encode(stochastic);
   } else {
