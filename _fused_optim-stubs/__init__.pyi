@@ -5,8 +5,8 @@ from torch import Tensor
 
 class WorkList:
     def __len__(self) -> int: ...
-    def gaps(self) -> list[tuple[int, int, int]]:
-        """For each gap: its slot, its group's index and its parameter's index in the group."""
+    def pending(self) -> list[tuple[int, int, int]]:
+        """Each one's slot, the index of its group, and that of its parameter in the group."""
     def fill(
         self, slot: int, param: Tensor, grad: Tensor, state: dict[str, Any], fresh: bool, /
     ) -> bool: ...
@@ -21,6 +21,7 @@ class Algorithm:
     @property
     def buffers(self) -> dict[str, str | None]:
         """Each buffer's name, with the setting that switches it on if it is optional."""
+    def check(self, group: dict[str, Any], /) -> None: ...
     def required_settings(self) -> list[str]: ...
     def codable_in(self, group: dict[str, Any], /) -> dict[str, bool]:
         """The buffers that 8 bits suit, each with whether it has a sign."""

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 import fused_optim
-from fused_optim._suite import Algorithm
+from fused_optim._diagnostics.suite import Algorithm
 
 Call = Callable[[], object]
 

@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from benchmarks.contenders import COMPILED, DEFAULT, LIMIT, OURS, PLAIN
 from benchmarks.race import Result
-from fused_optim._environment import describe
+from fused_optim._diagnostics.environment import describe
 
 SUITE = "Steps in float32"
 UNITS = [("s", 1), ("ms", 1e-3), ("µs", 1e-6)]

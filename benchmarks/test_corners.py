@@ -9,7 +9,7 @@ import _fused_optim
 from benchmarks import contenders
 from benchmarks.contenders import OURS
 from benchmarks.models import MODELS, parameters
-from fused_optim._suite import ALGORITHMS
+from fused_optim._diagnostics.suite import ALGORITHMS
 from tests.harness import threads
 
 TABLE = "Corners"

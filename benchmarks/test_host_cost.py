@@ -8,7 +8,7 @@ import torch
 from benchmarks import contenders
 from benchmarks.models import MODELS, parameters
 from benchmarks.race import Result
-from fused_optim._suite import ALGORITHMS
+from fused_optim._diagnostics.suite import ALGORITHMS
 
 TABLE = "Host cost"
 

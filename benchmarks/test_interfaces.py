@@ -12,7 +12,7 @@ import fused_optim
 from benchmarks import contenders
 from benchmarks.contenders import OURS
 from benchmarks.models import parameters
-from fused_optim._suite import ALGORITHMS
+from fused_optim._diagnostics.suite import ALGORITHMS
 
 TABLE, ADAMW = "Other interfaces", ALGORITHMS["AdamW"]
 each_model = pytest.mark.parametrize("model", ["actor-critic", "mobilenet", "vit"])

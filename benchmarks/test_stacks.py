@@ -15,7 +15,7 @@ import fused_optim
 from benchmarks import contenders
 from benchmarks.contenders import OURS, PLAIN
 from benchmarks.models import MODELS, parameters
-from fused_optim._suite import ALGORITHMS
+from fused_optim._diagnostics.suite import ALGORITHMS
 
 # Every step unscales the same gradients again, so a real scale would soon turn them to zero.
 # Exactly 1 would allow a shortcut.

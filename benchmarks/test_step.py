@@ -8,7 +8,7 @@ from benchmarks import contenders
 from benchmarks.contenders import COMPILED, OURS
 from benchmarks.models import MODELS, parameters
 from benchmarks.report import SUITE
-from fused_optim._suite import ALGORITHMS
+from fused_optim._diagnostics.suite import ALGORITHMS
 
 each_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
 

@@ -9,7 +9,7 @@ import torch
 
 import fused_optim
 from benchmarks.contenders import OURS
-from fused_optim._suite import ALGORITHMS
+from fused_optim._diagnostics.suite import ALGORITHMS
 from reproduce.experiments import EXPERIMENTS
 from reproduce.training import Training
 

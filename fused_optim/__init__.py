@@ -18,23 +18,22 @@ from torch.optim import (
     Rprop,
     SparseAdam,
     lr_scheduler,
-    optimizer,
     swa_utils,
 )
+from torch.optim import optimizer as optimizer
 
-from fused_optim import algorithms, reference
-from fused_optim._backward import step_in_backward
-from fused_optim._explain import explain
-from fused_optim.algorithms import *  # noqa: F403
+from fused_optim import _submodules, optimizers, reference
+from fused_optim._diagnostics.explain import explain
+from fused_optim.optimizers import *  # noqa: F403
+from fused_optim.optimizers import released_pickles as _released_pickles
+from fused_optim.optimizers.in_backward import step_in_backward
 
 __version__ = "0.1.0"
 
 __all__ = ["explain", "lr_scheduler", "reference", "step_in_backward", "swa_utils"]
 __all__ += ["ASGD", "LBFGS", "Adafactor", "Muon", "NAdam", "Optimizer", "Rprop", "SparseAdam"]
-__all__ += algorithms.__all__
+__all__ += optimizers.__all__
 __all__ += sorted(set(torch.optim.__all__) - set(__all__))
 
-# So that `from fused_optim.lr_scheduler import StepLR` works too.
-sys.modules[f"{__name__}.lr_scheduler"] = lr_scheduler
-sys.modules[f"{__name__}.optimizer"] = optimizer
-sys.modules[f"{__name__}.swa_utils"] = swa_utils
+_submodules.mirror_torchs(sys.modules[__name__], [globals()[name] for name in optimizers.__all__])
+_released_pickles.register_old_modules(optimizers)

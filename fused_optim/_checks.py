@@ -1,13 +1,12 @@
 """What makes a parameter, its gradient or its state unusable."""
 
-from numbers import Real
-
 import torch
 from torch import Tensor
 
 import _fused_optim
-from fused_optim._routes import Group
-from fused_optim._tensors import acts_as_plain_tensor, is_dtensor, local
+from fused_optim import _torch_compat
+from fused_optim._options import Group
+from fused_optim._tensors import acts_as_plain_tensor, is_capturing, is_dtensor, local
 
 
 class Unusable(Exception):
@@ -28,20 +27,11 @@ class Unusable(Exception):
 
 
 def check_not_capturing(param: Tensor) -> None:
-    if param.is_cuda:
-        with torch.cuda.device(param.device):
-            if torch.cuda.is_current_stream_capturing():
-                raise Unusable(
-                    "during CUDA graph capture its state must already be on the GPU, or every "
-                    "replay would start it anew. Take one step before the capture"
-                )
-
-
-def check_count(count: object, key: str) -> None:
-    if isinstance(count, Tensor) and count.numel() == 1 and not count.is_meta:
-        check_memory(count, f"state {key!r}")
-    elif not isinstance(count, Real):
-        raise Unusable(f"state {key!r} must be one number, not {count!r}")
+    if is_capturing(param.device):
+        raise Unusable(
+            "during CUDA graph capture its state must already be on the GPU, or every "
+            "replay would start it anew. Take one step before the capture"
+        )
 
 
 def check_shape(tensor: object, what: str, param: Tensor) -> None:
@@ -70,7 +60,7 @@ def check_memory(tensor: Tensor, what: str, written: bool = True) -> None:
     is_plain = acts_as_plain_tensor(tensor)
     if is_plain and (tensor.is_cpu or tensor.is_cuda) and _fused_optim.lines_up(tensor, tensor):
         return
-    if tensor.numel() == 0 or tensor._is_zerotensor():
+    if tensor.numel() == 0 or _torch_compat.is_zero_tensor(tensor):
         return
     if is_plain and tensor.untyped_storage().nbytes() == 0:
         raise Unusable(f"the storage of {what} has been freed")

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fused_optim import _torch_compat
+
 HALF_DTYPES = (torch.float16, torch.complex32)
 NARROW_DTYPES = (torch.bfloat16, *HALF_DTYPES)
 WIDE_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -23,12 +25,19 @@ def is_dtensor(tensor: object) -> bool:
 
 def local(tensor: Tensor) -> Tensor:
     """This rank's shard of a DTensor; any other tensor as it is."""
-    if not is_dtensor(tensor):
-        return tensor
-    shard: Tensor = tensor._local_tensor  # type: ignore[attr-defined]
-    if isinstance(shard, torch.distributed._functional_collectives.AsyncCollectiveTensor):
-        return shard.wait()
-    return shard
+    return _torch_compat.shard_of(tensor) if is_dtensor(tensor) else tensor
+
+
+def placed_like(param: Tensor, shard: Tensor) -> Tensor:
+    """The inverse of `local`, for a tensor that goes with `param`."""
+    return _torch_compat.dtensor_around(shard, param) if is_dtensor(param) else shard
+
+
+def is_capturing(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
 
 
 def acts_as_plain_tensor(tensor: Tensor) -> bool:
@@ -36,5 +45,5 @@ def acts_as_plain_tensor(tensor: Tensor) -> bool:
     if kind is Tensor:
         return True
     function = getattr(kind.__torch_function__, "__func__", kind.__torch_function__)
-    default_functions = (torch._C._disabled_torch_function_impl, Tensor.__torch_function__.__func__)  # type: ignore[attr-defined]
+    default_functions = (_torch_compat.no_torch_function, Tensor.__torch_function__.__func__)  # type: ignore[attr-defined]
     return kind.__torch_dispatch__ is Tensor.__torch_dispatch__ and function in default_functions

@@ -29,6 +29,8 @@ def describe(value):
         return {key: describe(item) for key, item in value.items()}
     if not torch.is_tensor(value):
         return repr(value)
+    if hasattr(value, "codes"):
+        return describe(vars(value))
     readable = not value.is_meta and (value.is_sparse or value.untyped_storage().nbytes() > 0)
     return value.dtype, tuple(value.shape), bits(value) if readable else None
 

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 import fused_optim
-from fused_optim import _fallback
-from fused_optim._staging import Staged
+from fused_optim._slow_path import fallback
+from fused_optim._slow_path.staging import Staged
 from tests.algorithms import ONE_PER_CLASS, named
 from tests.distributed.test_one_process import mesh  # noqa: F401
 from tests.explained import explained
@@ -33,7 +33,7 @@ def path_told(row):
 def path_taken(opt):
     with (
         mock.patch.object(Staged, "run", autospec=True, side_effect=Staged.run) as staged,
-        mock.patch.object(_fallback, "step", wraps=_fallback.step) as by_torch,
+        mock.patch.object(fallback, "step", wraps=fallback.step) as by_torch,
     ):
         try:
             opt.step()

@@ -43,8 +43,8 @@ def test_fixture_loads_whole(state_format, resumed):
     for name, record in read(state_format.path()).items():
         got, want = resumed[name][1].state_dict(), record["checkpoint"]
         torch.testing.assert_close(got["state"], want["state"], rtol=0, atol=0, check_device=False)
-        for group, saved in zip(got["param_groups"], want["param_groups"], strict=True):
-            assert group.items() >= saved.items(), name
+        for group, saved in zip(resumed[name][1].param_groups, want["param_groups"], strict=True):
+            assert (group | {"params": saved["params"]}).items() >= saved.items(), name
 
 
 def step_with(opt, grads):
@@ -87,3 +87,15 @@ def test_writer_adds_what_is_missing_and_overwrites_nothing(existing, missing, t
     write_missing([existing, missing], tmp_path)
     assert existing.path(tmp_path).read_text() == "from an earlier version"
     assert read(missing.path(tmp_path)).keys() == BY_NAME.keys()
+
+
+def test_optimizer_that_was_pickled_whole_continues():
+    """Version 0.1.0 wrote it, with every option and one skipped step."""
+    record = torch.load(FOLDER / "whole_optimizer.pickle", weights_only=False)
+    opt, (param,) = record["optimizer"], record["optimizer"].param_groups[0]["params"]
+    assert type(opt) is fused_optim.AdamW
+    assert (opt.skipped_steps, opt.grad_norm) == (1, record["grad_norm"])
+    torch.testing.assert_close(opt.state_dict()["state"], record["state"], rtol=0, atol=0)
+    param.grad = record["later_grad"]
+    opt.step()
+    assert_close(param, record["later_weights"])

@@ -2,8 +2,8 @@ import subprocess
 import sys
 
 import fused_optim
-from fused_optim import __main__ as self_check
-from fused_optim._suite import ALGORITHMS
+from fused_optim._diagnostics import self_check
+from fused_optim._diagnostics.suite import ALGORITHMS
 
 
 def test_reports_the_build_and_every_algorithm():

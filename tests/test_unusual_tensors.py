@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
+import fused_optim
 from tests.algorithms import ONE_PER_CLASS, named, with_buffers
 from tests.exact import check_steps
 from tests.harness import SHAPES, assert_close, buffer_keys, cases, only
@@ -182,3 +183,21 @@ def test_parameter_on_another_device_leaves_the_rest_of_its_group_unaffected(pai
         assert opt.state[elsewhere].keys() == set(pair.algorithm.state_keys)
     for want, got in zip(*states, strict=True):
         assert_close(got, want)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+@cases("foreach", [None, True])
+def test_torchs_code_leaves_a_sparse_gradient_alone(device, foreach):
+    param = torch.ones(4, 2, device=device)
+    param.grad = torch.eye(4, 2, device=device).to_sparse(1)
+    fused_optim.SGD([param], lr=0.5, momentum=0.5, nesterov=True, foreach=foreach).step()
+    assert torch.equal(param.grad.to_dense().cpu(), torch.eye(4, 2))
+    assert torch.equal(param.cpu(), 1 - 0.75 * torch.eye(4, 2))
+
+
+def test_differentiable_sgd_with_weight_decay(device):
+    start = torch.ones(3, device=device, requires_grad=True)
+    param = start.clone()
+    param.grad = torch.ones_like(param)
+    fused_optim.SGD([param], lr=0.5, weight_decay=0.5, differentiable=True).step()
+    assert torch.autograd.grad(param.sum(), start)[0].tolist() == [0.75] * 3

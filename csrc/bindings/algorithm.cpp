@@ -60,10 +60,29 @@ void check_range(bool is_valid, py::handle name, py::handle value) {
 }
 
 Format state_format(py::handle dtype) {
-  if (dtype.is(torch->float32)) return Format::kFloat32;
-  if (dtype.is(torch->bfloat16)) return Format::kBfloat16;
-  check_range(dtype.is(torch->int8), torch->state_dtype, dtype);
+  const auto is = [&](const py::object& known, std::string_view name) {
+    if (!PyUnicode_Check(dtype.ptr())) return dtype.is(known);
+    const auto text = dtype.cast<std::string_view>();
+    return text.substr(text.starts_with("torch.") ? 6 : 0) == name;
+  };
+  if (is(torch->float32, "float32")) return Format::kFloat32;
+  if (is(torch->bfloat16, "bfloat16")) return Format::kBfloat16;
+  check_range(is(torch->int8, "int8"), torch->state_dtype, dtype);
   return Format::kSigned8;
+}
+
+// A beta of 1 would make its bias correction zero. One on a GPU is not read, which takes a sync.
+py::object beta_in(py::handle betas, int index, py::handle name) {
+  py::object beta = checked(PySequence_GetItem(betas.ptr(), index));
+  double value = 0;
+  if (View view; !torch->is_tensor(beta)) {
+    value = number_in(beta, name);
+  } else if (view.read(beta) && view.device().device_type == dlpack::kCpu &&
+             view.source() != Source::kValue) {
+    value = Number{.address = view.data()}.read(view.source());
+  }
+  check_range(value >= 0 && value < 1, name, betas);
+  return beta;
 }
 
 void read_additions(py::handle group, const Scaling& scaling, GroupSettings& out) {
@@ -87,12 +106,9 @@ void read_additions(py::handle group, const Scaling& scaling, GroupSettings& out
 }  // namespace
 
 void Algorithm::add(StateKey key) {
-  const std::string name = key.name;
   buffers.push_back({.key = key,
                      .name = interned(key.name),
-                     .only_with = key.only_with ? interned(key.only_with) : py::object(),
-                     .codes = interned((name + "_codes").c_str()),
-                     .scales = interned((name + "_scales").c_str())});
+                     .only_with = key.only_with ? interned(key.only_with) : py::object()});
 }
 
 py::object Algorithm::value_of(py::handle group, const Setting& setting) {
@@ -100,8 +116,8 @@ py::object Algorithm::value_of(py::handle group, const Setting& setting) {
   py::object value = required(group, setting.name);
   switch (setting.form) {
     case kNumber: return value;
-    case kFirstOfPair: return checked(PySequence_GetItem(value.ptr(), 0));
-    case kSecondOfPair: return checked(PySequence_GetItem(value.ptr(), 1));
+    case kFirstOfPair: return beta_in(value, 0, setting.name);
+    case kSecondOfPair: return beta_in(value, 1, setting.name);
     default: return py::bool_(is_true(value));
   }
 }

@@ -50,7 +50,7 @@ class Algorithm {
 
   struct Buffer {
     StateKey key;
-    py::object name, only_with, codes, scales;
+    py::object name, only_with;
   };
 
   const uint8_t index;

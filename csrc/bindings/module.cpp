@@ -11,21 +11,22 @@
 namespace fused::bindings {
 namespace {
 
-// Takes the whole step, or writes nothing and returns a list with gaps.
+// Takes the whole step, or writes nothing and returns a list with pending slots.
 py::object step(const Algorithm& algorithm, py::handle groups, py::handle state,
                 py::object grad_scale, py::object found_inf, py::object grad_norm,
                 py::handle only) {
   WorkList work(algorithm, groups, state,
                 {std::move(grad_scale), std::move(found_inf), std::move(grad_norm)}, only);
-  if (!work.gaps().empty()) return py::cast(std::move(work));
+  if (!work.pending().empty()) return py::cast(std::move(work));
   work.run(0, work.size());
   return py::none();
 }
 
-py::list gaps_of(const WorkList& work) {
-  py::list gaps;
-  for (const auto& gap : work.gaps()) gaps.append(py::make_tuple(gap.slot, gap.group, gap.param));
-  return gaps;
+py::list pending_of(const WorkList& work) {
+  py::list pending;
+  for (const auto& [slot, group, param] : work.pending())
+    pending.append(py::make_tuple(slot, group, param));
+  return pending;
 }
 
 py::dict buffers_of(const Algorithm& algorithm) {
@@ -69,13 +70,14 @@ PYBIND11_MODULE(_fused_optim, module) {
 
   py::class_<WorkList>(module, "WorkList")
       .def("__len__", &WorkList::size)
-      .def("gaps", gaps_of)
+      .def("pending", pending_of)
       .def("fill", &WorkList::fill)
       .def("run", &WorkList::run)
       .def("release", &WorkList::release);
   py::class_<Algorithm>(module, "Algorithm")
       .def_readonly("counts", &Algorithm::counts)
       .def_readonly("takes_sparse", &Algorithm::takes_sparse)
+      .def("check", &Algorithm::check)
       .def("required_settings", &Algorithm::required_settings)
       .def_property_readonly("buffers", buffers_of)
       .def("codable_in", codable_in)

@@ -23,16 +23,17 @@ class Shards {
   }
 
   // The parameter, or a tensor of its shape.
-  py::object part(py::object tensor) const {
-    return spec_ ? shard_of(tensor) : whole(std::move(tensor));
-  }
+  py::object part(py::object tensor) const { return whole(local(std::move(tensor))); }
+
+  // The same, of any subclass.
+  py::object local(py::object tensor) const { return spec_ ? shard_of(tensor) : std::move(tensor); }
 
  private:
   py::object shard_of(py::handle tensor) const {
     if (!tensor || !is_dtensor(tensor)) return {};
     const py::object spec = attribute(tensor, torch->spec);
     if (!spec.is(spec_) && !(same(spec, torch->mesh) && same(spec, torch->placements))) return {};
-    return whole(attribute(tensor, torch->local_tensor));
+    return attribute(tensor, torch->local_tensor);
   }
 
   // There can be none before its module is imported, and importing that is slow.

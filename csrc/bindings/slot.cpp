@@ -8,7 +8,7 @@ namespace {
 
 constexpr OptionalState kNoOptionalState = {};
 
-// fused_optim/_layout.py creates the state that this expects.
+// fused_optim/_state/spec.py creates the state that this expects.
 Formats formats_for(const View& weights, const View& gradient, const GroupSettings& group) {
   const Format param = weights.format();
   Format state = default_state_of(param);
@@ -32,7 +32,8 @@ bool read_count(py::handle tensor, const View& weights, Count& count) {
   View view;
   if (!view.read(tensor) || view.device() != weights.device()) return false;
   count = {view.data(), view.source()};
-  return count.source != Source::kValue;
+  if (count.source == Source::kValue) return false;
+  return view.device().device_type != dlpack::kCpu || count.read() >= 0;
 }
 
 bool read_scales(py::handle tensor, const View& weights, void*& scales) {
@@ -84,11 +85,17 @@ bool Slot::read_state(const Algorithm& algorithm, const Shards& shards, const Vi
     const Algorithm::Buffer& buffer = algorithm.buffers[b];
     const Format format =
         is_coded(formats.state) ? buffer.key.narrowest_among(task.kind.kept) : formats.state;
-    buffers_[b] = is_coded(format) ? whole(buffer.codes) : part(buffer.name);
+    if (is_coded(format)) {
+      const py::object quantized = shards.local(entries.find_next(buffer.name));
+      if (!quantized) return false;
+      buffers_[b] = py::getattr(quantized, torch->codes, py::none());
+      additions_->scales[b] = py::getattr(quantized, torch->scales, py::none());
+      if (!read_scales(additions_->scales[b], weights, additions_->optional.scales[b]))
+        return false;
+    } else {
+      buffers_[b] = part(buffer.name);
+    }
     if (!read_array(buffers_[b], format, weights, task.arrays.state[b])) return false;
-    if (!is_coded(format)) continue;
-    additions_->scales[b] = whole(buffer.scales);
-    if (!read_scales(additions_->scales[b], weights, additions_->optional.scales[b])) return false;
   }
   if (formats.master) {
     additions_->master_bits = part(torch->master_bits);

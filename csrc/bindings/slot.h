@@ -22,7 +22,7 @@ class Slot {
 
   py::object group, param, grad, wrapper;
   Task task;
-  const GroupSettings* settings = nullptr;  // null in a gap
+  const GroupSettings* settings = nullptr;  // null while the slot is pending
 
  private:
   struct Additions {

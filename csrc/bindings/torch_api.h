@@ -45,6 +45,7 @@ struct TorchApi {
   py::object master_weights = interned("master_weights"), state_dtype = interned("state_dtype");
   py::object master_bits = interned("master_bits"), ema = interned("ema"),
              ema_step = interned("ema_step");
+  py::object codes = interned("codes"), scales = interned("scales");
   py::object layout = interned("layout");
   py::object spec = interned("_spec"), local_tensor = interned("_local_tensor");
   py::object mesh = interned("mesh"), placements = interned("placements");

@@ -16,8 +16,8 @@ WorkList::WorkList(const Algorithm& algorithm, py::handle groups, py::handle sta
     if (grad.is_none()) return states.skip_if_next(param);
     Slot& slot = slots_.emplace_back(group);
     if (!differentiable && read(param, grad, states.find_next(param), false, slot)) return;
-    if (gaps_.empty() || gaps_.back().group != group_index) algorithm_.check(group);
-    gaps_.push_back({slots_.size() - 1, group_index, index});
+    if (pending_.empty() || pending_.back().group != group_index) algorithm_.check(group);
+    pending_.push_back({slots_.size() - 1, group_index, index});
   };
 
   if (!only.is_none()) {

@@ -12,7 +12,7 @@ namespace fused::bindings {
 
 class WorkList {
  public:
-  // Makes one slot for each parameter that has a gradient. The slot is a gap where a kernel
+  // Makes one slot for each parameter that has a gradient. The slot is pending where a kernel
   // cannot take the tensors as they are, and Python then decides what to do. `only` is None,
   // or names the parameters to take, each as (group, index in it).
   WorkList(const Algorithm& algorithm, py::handle groups, py::handle state, Scaling scaling,
@@ -20,14 +20,14 @@ class WorkList {
 
   WorkList(WorkList&&) = default;
 
-  struct Gap {
+  struct Pending {
     size_t slot, group, param;
   };
 
-  const std::vector<Gap>& gaps() const { return gaps_; }
+  const std::vector<Pending>& pending() const { return pending_; }
   size_t size() const { return slots_.size(); }
 
-  // False, leaving the gap, unless a kernel can update these tensors in place.
+  // False, leaving the slot pending, unless a kernel can update these tensors in place.
   bool fill(size_t slot, py::handle param, py::handle grad, py::handle state, bool fresh);
 
   // Runs the filled slots in this range.
@@ -44,7 +44,7 @@ class WorkList {
   Scaling scaling_;
   std::forward_list<GroupSettings> settings_;
   std::vector<Slot> slots_;
-  std::vector<Gap> gaps_;
+  std::vector<Pending> pending_;
 };
 
 }  // namespace fused::bindings

@@ -90,11 +90,10 @@ class Prediction:
         exact, held = self.new[name], self.run.opt.state[self.param]
         slack = slack_of(values) * (np.abs(self.old.get(name, 0)) + np.abs(exact))
         if dtype is torch.int8:
-            assert name not in held
-            assert held[f"{name}_codes"].element_size() == 1
+            assert held[name].codes.element_size() == 1
             assert_coded(values, exact, slack, name)
         else:
-            assert held[name].dtype == dtype
+            assert (type(held[name]), held[name].dtype) == (torch.Tensor, dtype)
             assert_rounded([values], exact, slack, stochastic, name)
 
     def _check_average(self, saved, decay):

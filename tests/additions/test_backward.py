@@ -4,6 +4,8 @@ import contextlib
 import copy
 import gc
 import warnings
+import weakref
+from math import inf
 
 import pytest
 import torch
@@ -13,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from fused_optim import SGD, lr_scheduler, step_in_backward
 from tests.additions.formats import each_class, weight_bits
 from tests.algorithms import BY_NAME
-from tests.harness import Run, cases, through_disk
+from tests.harness import Run, cases, pickled, through_disk
 
 ADAM = BY_NAME["adam"]
 WIDTH = 64
@@ -55,8 +57,11 @@ def assert_same_training(ordinary, early, **how):
     for _ in range(3):
         ordinary.train(1, **how)
         early.loss(**how).backward()
-        assert all(p.grad is None for p in early.params)
+        assert not any(
+            p.grad.untyped_storage().nbytes() for p in early.params if p.grad is not None
+        )
         assert early.stored_bits() == ordinary.stored_bits()
+        early.opt.step()
     assert weight_bits(early) != before
 
 
@@ -77,6 +82,10 @@ def test_equals_the_ordinary_loop(algorithm, device, bucket_bytes, options):
 
 def checkpointed(layer, *arguments):
     return checkpoint(layer, *arguments, use_reentrant=False)
+
+
+def reentrant(layer, *arguments):
+    return checkpoint(layer, *arguments, use_reentrant=True)
 
 
 @each_bucket
@@ -158,7 +167,9 @@ def test_gradients_held_at_once_stay_within_a_tensor_and_a_bucket(device, bucket
     run, held = Training(ADAM, device), []
 
     def measure(_):
-        held.append(sum(p.grad.nbytes for p in run.params if p.grad is not None))
+        held.append(
+            sum(p.grad.untyped_storage().nbytes() for p in run.params if p.grad is not None)
+        )
 
     for param in run.params:
         param.register_post_accumulate_grad_hook(measure)
@@ -168,15 +179,17 @@ def test_gradients_held_at_once_stay_within_a_tensor_and_a_bucket(device, bucket
     assert bucket_bytes <= max(held) <= run.params[0].nbytes + bucket_bytes
 
 
-def test_training_goes_on_after_a_backward_that_raises(device):
-    def fail(_):
-        raise KeyError
+def fail(_):
+    raise KeyError
 
-    def failing_below_the_last_layer(layer, x, index):
-        if index == 3:
-            x.register_hook(fail)
-        return layer(x, index)
 
+def failing_below_the_last_layer(layer, x, index):
+    if index == 3:
+        x.register_hook(fail)
+    return layer(x, index)
+
+
+def test_training_goes_on_after_a_backward_that_raises_before_any_update(device):
     ordinary, early, _ = both_loops(ADAM, device, 1 << 24)
     for run in (ordinary, early):
         with pytest.raises(KeyError):
@@ -236,26 +249,23 @@ def test_backward_inside_ema_weights_is_refused(device):
 
 
 @each_bucket
-def test_reentrant_checkpointing_is_refused(device, bucket_bytes):
-    def reentrant(layer, *arguments):
-        return checkpoint(layer, *arguments, use_reentrant=True)
+@cases("first_checkpointed", [0, 2])
+def test_reentrant_checkpointing(device, bucket_bytes, first_checkpointed):
+    def call(layer, x, index):
+        return reentrant(layer, x, index) if index >= first_checkpointed else layer(x, index)
 
-    _, run, _ = both_loops(ADAM, device, bucket_bytes)
-    assert_backward_refused(run, run.loss(call=reentrant), "use_reentrant=False")
+    ordinary, early, handle = both_loops(ADAM, device, bucket_bytes)
+    assert_same_training(ordinary, early, call=call)
+    ordinary.loss(call=call).backward()
+    with handle.paused():
+        early.loss(call=call).backward()
+    assert_same_training(ordinary, early, call=call, layers=(0, 2, 3))
 
 
-@pytest.fixture
-def scaler(device):
+def test_grad_scaler_of_another_model_is_no_obstacle(device):
     scaler = torch.amp.GradScaler(device.type)
-    yield scaler
-    vars(scaler).clear()  # a traceback may keep it alive, and later tests would then be refused
-
-
-@cases("earlier_steps", [0, 1])
-def test_grad_scaler_is_refused(device, scaler, earlier_steps):
-    _, run, _ = both_loops(ADAM, device)
-    run.train(earlier_steps)
-    assert_backward_refused(run, scaler.scale(run.loss()), "GradScaler")
+    scaler.scale(torch.ones((), device=device))
+    assert_same_training(*both_loops(ADAM, device)[:2])
 
 
 def test_disabled_grad_scaler_is_no_obstacle(device):
@@ -267,13 +277,100 @@ def test_disabled_grad_scaler_is_no_obstacle(device):
     assert early.stored_bits() == ordinary.stored_bits()
 
 
-def test_a_discarded_scaler_is_no_reason_to_refuse():
-    cycle = [torch.amp.GradScaler("cpu")]
-    cycle[0].scale(torch.ones(()))
-    cycle.append(cycle)
-    param = torch.nn.Parameter(torch.ones(3))
-    step_in_backward(SGD([param], lr=0.5))
-    gc.collect()  # so that it is too old for a young collection to find
-    del cycle
-    param.sum().backward()
-    assert param.tolist() == [0.5] * 3
+def clear_by_hand(run):
+    for param in run.params:
+        param.grad = None
+
+
+@cases("end", [lambda run: run.opt.step(), lambda run: run.opt.zero_grad(), clear_by_hand])
+def test_one_call_between_passes_is_enough(device, end):
+    ordinary, early, _ = both_loops(ADAM, device)
+    ordinary.train()
+    for _ in range(3):
+        early.loss().backward()
+        end(early)
+        assert all(p.grad is None for p in early.params)
+    assert early.stored_bits() == ordinary.stored_bits()
+
+
+@cases("calls_step", [False, True])
+def test_zeroed_gradient_of_an_unused_layer_still_takes_a_step(device, calls_step):
+    ordinary, early, _ = both_loops(ADAM, device)
+    for layers in [(0, 1, 2, 3), (0, 3), (0, 1)]:
+        for run in (ordinary, early):
+            run.loss(layers).backward()
+            if run is ordinary or calls_step:
+                run.opt.step()
+                run.opt.zero_grad(set_to_none=False)
+            else:
+                nn.ParameterList(run.params).zero_grad(set_to_none=False)
+    assert early.stored_bits() == ordinary.stored_bits()
+
+
+def test_closure(device):
+    ordinary, early, _ = both_loops(ADAM, device)
+    for run in (ordinary, early) * 3:
+        run.opt.step(lambda run=run: (run.opt.zero_grad(), run.loss().backward()))
+    assert early.stored_bits() == ordinary.stored_bits()
+
+
+def test_kept_norms_serve_a_loop_that_only_logs_them(device):
+    ordinary, early = runs = [Training(ADAM, device) for _ in range(2)]
+    step_in_backward(early.opt, bucket_bytes=1, keep_norms=True)
+    for _ in range(2):
+        for run in runs:
+            run.loss().backward()
+        want, got = (nn.utils.clip_grad_norm_(run.params, inf).item() for run in runs)
+        assert got == pytest.approx(want, rel=1e-6)
+        for run in runs:
+            run.opt.step()
+            run.opt.zero_grad()
+    assert early.stored_bits() == ordinary.stored_bits()
+    early.loss().backward()
+    with pytest.raises(RuntimeError, match="step_in_backward"):
+        nn.utils.clip_grad_norm_(early.params, want / 100)
+
+
+def test_second_optimizer_takes_over(device):
+    ordinary, early, _ = both_loops(ADAM, device)
+    assert_same_training(ordinary, early)
+    first = early.opt
+    for run in (ordinary, early):
+        run.start(run.params, lr=1e-4)
+    handle = step_in_backward(early.opt)
+    assert_same_training(ordinary, early)
+    with pytest.raises(RuntimeError, match="another optimizer has taken over"):
+        first.step()
+    handle.remove()
+    first.step()
+
+
+def test_optimizer_lives_exactly_as_long_as_its_model():
+    model = nn.Linear(3, 1, bias=False)
+    before = model.weight.tolist()
+    opt = SGD(model.parameters(), lr=0.5)
+    step_in_backward(opt)
+    alive = weakref.ref(opt)
+    del opt
+    gc.collect()
+    model.weight.sum().backward()
+    assert model.weight.tolist()[0] == pytest.approx([w - 0.5 for w in before[0]])
+    del model
+    gc.collect()
+    assert alive() is None
+
+
+@cases("duplicate", [copy.deepcopy, pickled])
+def test_module_that_holds_its_handle_can_be_copied(duplicate):
+    model = nn.Linear(3, 1)
+    model.opt = SGD(model.parameters(), lr=0.5)
+    model.handle = step_in_backward(model.opt)
+    model.weight.sum().backward()
+    other = duplicate(model)
+    with other.handle.paused():
+        other.weight.sum().backward()
+    other.handle.remove()
+    assert torch.equal(other.weight, model.weight)
+    other.opt.step()
+    assert torch.equal(other.weight, model.weight - 0.5)
+    assert torch.equal(through_disk([model.weight])[0], model.weight)

@@ -73,7 +73,7 @@ def test_torch_resumes_from_any_format(algorithm, device, dtype, options):
     ours.step(2)
     theirs = resumed(ours, is_torch=True)
     for got, want in zip(saved_states(theirs.opt), saved_states(ours.opt), strict=True):
-        assert not [key for key in want if key.endswith(("_codes", "_scales"))]
+        assert {type(value) for value in want.values()} <= {torch.Tensor}
         for name in algorithm.buffers:
             assert bits(got[name]) == bits(want[name].to(dtype))
     ours.opt.param_groups[0]["max_grad_norm"] = None
@@ -113,17 +113,43 @@ def test_only_changed_options_are_group_keys(algorithm):
 
     assert added_keys(max_grad_norm=None, skip_nonfinite=False, state_dtype=None) == {}
     for name, value in EVERYTHING.items():
-        assert added_keys(**{name: value}) == {name: value}
+        assert added_keys(**{name: value}) == {name: "int8" if value is torch.int8 else value}
 
 
 @each_class
-def test_options_of_the_checkpoint_win_and_absent_ones_are_kept(algorithm, device):
+def test_hyperparameters_follow_the_checkpoint_and_storage_the_constructor(algorithm, device):
     run = started(algorithm, device, ema_decay=0.5, state_dtype=torch.bfloat16)
     run.step()
     other = resumed(run, **EVERYTHING)
-    other.settings |= {"ema_decay": 0.5, "state_dtype": torch.bfloat16}
+    other.settings |= {"ema_decay": 0.5}
     assert other.opt.param_groups[0].items() >= other.settings.items()
     check_steps(other, 1)
+
+
+def test_storage_that_the_constructor_leaves_open_follows_each_checkpoint(device):
+    other = started(ADAM, device, torch.bfloat16)
+    for state_dtype in (torch.int8, torch.float32):
+        run = started(ADAM, device, torch.bfloat16, state_dtype=state_dtype, master_weights=True)
+        run.step()
+        other.opt.load_state_dict(through_disk(run.opt.state_dict()))
+        assert other.opt.param_groups[0].items() >= run.settings.items()
+
+
+def test_master_bits_can_be_dropped_at_a_resume(device):
+    run = started(ADAM, device, torch.bfloat16, master_weights=True, stochastic_rounding=False)
+    run.step()
+    other = resumed(run, master_weights=False, state_dtype="int8")
+    assert not any("master_bits" in state for state in other.opt.state.values())
+    other.settings["state_dtype"] = torch.int8
+    check_steps(other, 1)
+
+
+@cases("dtype", [torch.float32, torch.bfloat16, torch.int8])
+@cases("spell", [str, lambda dtype: str(dtype).removeprefix("torch.")])
+def test_state_dtype_by_name(device, dtype, spell):
+    by_dtype, by_name = (started(ADAM, device, state_dtype=d) for d in (dtype, spell(dtype)))
+    assert_same_future(by_dtype, by_name)
+    assert by_name.opt.state_dict()["param_groups"] == by_dtype.opt.state_dict()["param_groups"]
 
 
 @cases("option", ["ema_decay", "master_weights"])

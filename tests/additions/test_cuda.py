@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.additions.formats import EVERYTHING, FORMATS, SHAPES, each_class, started
 from tests.additions.test_backward import both_loops
+from tests.additions.test_model_weights import Job, assert_equal
 from tests.algorithms import BY_NAME, ONE_PER_CLASS
 from tests.harness import bits, cases, only, through_disk
 from tests.test_cuda import capturable, no_sync_and_no_copy
@@ -97,3 +99,76 @@ def test_replayed_graph_equals_eager_steps(algorithm, dtype, options):
         if eager.opt.grad_norm is not None:
             assert bits(graphed.opt.grad_norm) == bits(eager.opt.grad_norm)
     assert graphed.opt.skipped_steps == eager.opt.skipped_steps == len(overflows)
+
+
+def test_grad_norm_follows_a_replay_after_an_eager_step():
+    run = started(BY_NAME["sgd"], "cuda", shapes=[(4,)], max_grad_norm=1.0)
+    run.step()
+    graph, grad = torch.cuda.CUDAGraph(), run.params[0].grad
+    with torch.cuda.graph(graph):
+        run.opt.step()
+    norms = []
+    for size, step in [(1, run.opt.step), (10, graph.replay)]:
+        grad.fill_(size)
+        step()
+        norms.append(run.opt.grad_norm)
+    assert norms == [2, 20]
+
+
+class Operations(TorchDispatchMode):
+    """Records the copies between devices, the reads of a GPU's value and the largest result."""
+
+    def __init__(self):
+        super().__init__()
+        self.transfers, self.largest = 0, 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **kwargs or {})
+        tensors = [value for value in (*args, result) if isinstance(value, torch.Tensor)]
+        is_read = operator is torch.ops.aten._local_scalar_dense.default and args[0].is_cuda
+        self.transfers += is_read or len({tensor.device for tensor in tensors}) > 1
+        if isinstance(result, torch.Tensor):
+            self.largest = max(self.largest, result.numel())
+        return result
+
+
+@cases("options", [{}, {"capturable": True}, {"ema_decay": 0.9}])
+def test_checkpoints_move_all_counts_in_one_copy(options):
+    run = started(ADAM, "cuda", shapes=[(3,)] * 20, **options)
+    run.step()
+    before = run.stored_bits()
+    with Operations() as saving:
+        saved = run.opt.state_dict()
+    with Operations() as loading:
+        run.opt.load_state_dict(saved)
+    assert (saving.transfers, loading.transfers) == (0 if "capturable" in options else 1, 1)
+    assert run.stored_bits() == before
+
+
+@cases("other", ["cpu", "cuda:1"])
+def test_norm_makes_no_copy_of_gradients_on_another_device(other):
+    if other != "cpu" and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    params = [torch.zeros(100_000, dtype=torch.bfloat16, device=d) for d in ("cuda:0", other)]
+    for param, value in zip(params, (3, 4), strict=True):
+        param.grad = torch.full_like(param, value)
+    opt = BY_NAME["sgd"].build(params, max_grad_norm=1.0)
+    with Operations() as operations:
+        opt.step()
+    assert operations.largest < 100_000
+    assert opt.grad_norm.item() == pytest.approx(5 * 100_000**0.5)
+
+
+def test_average_of_buffers_takes_no_sync_and_is_replayed():
+    eager, graphed = jobs = [Job("cuda", capturable=True) for _ in range(2)]
+    for job in jobs:
+        job.opt.average_buffers(job.model)
+        job.train([0])
+        job.loss(1).backward()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        graphed.opt.step()
+    for _ in range(2):
+        eager.opt.step()
+        graph.replay()
+    assert_equal(graphed.averages(), eager.averages())

@@ -16,7 +16,7 @@ ADAM = BY_NAME["adam"]
 INVALID = [
     *({"max_grad_norm": value} for value in (0, -1.0, nan, True, "1")),
     *({"ema_decay": value} for value in (1, -0.1, nan, True)),
-    *({"state_dtype": value} for value in (torch.float16, torch.uint8, "int8")),
+    *({"state_dtype": value} for value in (torch.float16, torch.uint8, "int4", 8)),
     {"skip_nonfinite": "yes"},
     {"master_weights": torch.float32},
     {"state_dtype": torch.int8, "stochastic_rounding": False},
@@ -41,7 +41,11 @@ def test_invalid_option_by_any_door(algorithm, options):
 @each_class
 def test_master_weights_on_float16(run):
     params = run.new_params(dtype=torch.bfloat16) + run.new_params([(3,)], torch.float16)
+    with pytest.raises(ValueError, match=r"needs bfloat16.*Cast the model"):
+        run.start(params, master_weights=True)
+    params[3].requires_grad_(False)
     run.start(params, master_weights=True)
+    params[3].requires_grad_(True)
     run.set_grads()
     assert_refused(run, "parameter 3", "master_weights needs bfloat16")
 
@@ -82,7 +86,15 @@ def as_list(tensor):
     return tensor.tolist()
 
 
-ARRAYS = ["exp_avg_codes", "exp_avg_sq_codes", "exp_avg_sq_scales", "master_bits", "ema"]
+def harm(state, key, damage):
+    """A key such as "exp_avg.codes" means a part of 8-bit state."""
+    name, _, part = key.partition(".")
+    holder, key = (vars(state[name]), part) if part else (state, name)
+    holder[key] = damage(holder[key])
+    return repr(name)
+
+
+ARRAYS = ["exp_avg.codes", "exp_avg_sq.codes", "exp_avg_sq.scales", "master_bits", "ema"]
 DAMAGE = [shorter, freed, freed_view, broadcast, on_meta, as_list, torch.Tensor.double]
 
 
@@ -90,23 +102,16 @@ DAMAGE = [shorter, freed, freed_view, broadcast, on_meta, as_list, torch.Tensor.
     ("key", "damage"),
     [
         *((key, damage) for key in ARRAYS for damage in DAMAGE),
-        ("exp_avg_codes", with_gaps),
-        ("exp_avg_scales", with_gaps),
+        ("exp_avg.codes", with_gaps),
+        ("exp_avg.scales", with_gaps),
+        ("exp_avg", shorter),
         ("ema_step", freed),
         ("ema_step", str),
     ],
 )
 def test_damaged_state(device, key, damage):
     run, state = with_a_victim(device)
-    state[key] = damage(state[key])
-    assert_refused(run, NAME, repr(key))
-
-
-@cases("key", ["exp_avg_codes", "exp_avg_sq_scales"])
-def test_codes_and_scales_need_each_other(device, key):
-    run, state = with_a_victim(device)
-    del state[key]
-    assert_refused(run, NAME, key.removesuffix("_codes"))
+    assert_refused(run, NAME, harm(state, key, damage))
 
 
 def test_count_of_several_numbers(device):
@@ -136,8 +141,7 @@ class TestDamagedStateOutsideAStep:
     def refuse(self, key, damage, action):
         def work():
             run, state = with_a_victim("cpu")
-            state[key] = damage(state[key])
-            assert_refused(run, NAME, repr(key), action=lambda: action(run.opt))
+            assert_refused(run, NAME, harm(state, key, damage), action=lambda: action(run.opt))
 
         assert_succeeds_in_a_child(work)
 
@@ -145,4 +149,4 @@ class TestDamagedStateOutsideAStep:
         self.refuse("ema", damage, lambda opt: opt.ema_weights().__enter__())
 
     def test_scales_are_not_exported(self, damage):
-        self.refuse("exp_avg_scales", damage, lambda opt: opt.state_dict())
+        self.refuse("exp_avg.scales", damage, lambda opt: opt.state_dict())

@@ -110,3 +110,13 @@ def test_agrees_with_a_grad_scaler(algorithm, device, flags):
     assert skipping.stored_bits() == plain.stored_bits()
     # Without `fused`, the scaler does not call step() after an overflow.
     assert skipping.opt.skipped_steps == (2 if flags else 0)
+
+
+@cases(("period", "warns"), [(1, True), (2, False)])
+def test_only_a_long_unbroken_run_of_skipped_steps_warns(device, recwarn, period, warns):
+    param = torch.zeros(3, device=device)
+    opt = BY_NAME["sgd"].build([param], skip_nonfinite=True)
+    for step in range(100):
+        param.grad = torch.full_like(param, 1 if step % period else torch.nan)
+        opt.step()
+    assert any("steps in a row" in str(warning.message) for warning in recwarn) == warns

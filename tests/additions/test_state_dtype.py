@@ -8,7 +8,8 @@ from torch import nn
 
 import _fused_optim
 from _fused_optim import block, least_coded_size, thread_grain, tile
-from fused_optim import _codes
+from fused_optim._state import codec
+from fused_optim._state.quantized import QuantizedState
 from tests.additions.formats import (
     FORMATS,
     SHAPES,
@@ -86,11 +87,13 @@ def test_misaligned_state_gives_the_same_bits(device, dtype, options):
         run.step()
     state = shifted.opt.state[shifted.params[0]]
     arrays = [key for key, value in state.items() if value.dim()]
-    for offset, key in enumerate(arrays, 1):
-        state[key] = off_alignment(state[key], offset)
+    holders = [(vars(state[k]), part) for k in arrays for part in vars(state[k])]
+    holders += [(state, key) for key in arrays if not vars(state[key])]
+    for offset, (holder, key) in enumerate(holders, 1):
+        holder[key] = off_alignment(holder[key], offset)
     assert_same_future(aligned, shifted)
-    for key in arrays:
-        assert_filler_intact(state[key])
+    for holder, key in holders:
+        assert_filler_intact(holder[key])
 
 
 @cases("layout", [channels_last, reverse_strides, with_gaps])
@@ -169,17 +172,17 @@ def test_values_below_the_range_of_their_block(algorithm, device):
 @each_class_with_codes
 def test_python_codec_gives_back_the_codes_of_the_kernels(algorithm, device, monkeypatch):
     for name in ("CPU_PART", "GPU_PART"):
-        monkeypatch.setattr(_codes, name, 24 * block)
+        monkeypatch.setattr(codec, name, 24 * block)
     run = started(algorithm, device, shapes=[(least_coded_size + 5,)], weight_decay=0, **INT8)
     run.step(2, layout=spread_over_many_octaves)
     (param,) = run.params
     param.grad[:3] = torch.tensor([nan, inf, -inf])
     run.apply()
     for name in algorithm.buffers:
-        codes, scales = (run.opt.state[param][f"{name}_{part}"] for part in ("codes", "scales"))
+        codes, scales = run.opt.state[param][name].codes, run.opt.state[param][name].scales
         assert scales.numel() == least_coded_size // block + 1
         for dtype in (torch.bfloat16, torch.float32):
-            again = _codes.encode(_codes.decode(codes, scales).to(dtype), param, codes.is_signed())
+            again = codec.encode(codec.decode(codes, scales).to(dtype), param, codes.is_signed())
             assert list(map(bits, again)) == [bits(codes), bits(scales)]
 
 
@@ -190,8 +193,8 @@ def test_kernels_decode_every_code_as_python_does(device):
     param = torch.zeros(codes.shape, device=device)
     param.grad = torch.zeros_like(param)
     opt = BY_NAME["sgd"].build([param], lr=1.0, momentum=1.0, weight_decay=0, **INT8)
-    opt.state[param] = {"momentum_buffer_codes": codes, "momentum_buffer_scales": scales}
-    expected = -_codes.decode(codes, scales).float()
+    opt.state[param] = {"momentum_buffer": QuantizedState(codes, scales)}
+    expected = -codec.decode(codes, scales).float()
     opt.step()
     assert torch.equal(param, expected)
 

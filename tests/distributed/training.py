@@ -12,7 +12,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Shard, distribute_module
 from torch.nn.parallel import DistributedDataParallel
 
-from fused_optim import _fallback, _gaps
+from fused_optim._slow_path import fallback, plan
 from tests.harness import TOLERANCE, assert_close, bits, snapshot
 
 STEPS = 4
@@ -144,8 +144,8 @@ class Job:
         for step in steps:
             self.opt.zero_grad()
             with (
-                mock.patch.object(_gaps, "complete", wraps=_gaps.complete) as python_help,
-                mock.patch.object(_fallback, "step", wraps=_fallback.step) as torch_code,
+                mock.patch.object(plan, "complete", wraps=plan.complete) as python_help,
+                mock.patch.object(fallback, "step", wraps=fallback.step) as torch_code,
             ):
                 self.step(step)
             self.steps_helped_by_python += [step] * python_help.called

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.optim.lr_scheduler import ExponentialLR
 
+import fused_optim
 from tests.algorithms import ONE_PER_CLASS, named
 from tests.explained import assert_on_the_kernels
 from tests.harness import NARROW, bits, cases, only
@@ -21,13 +22,13 @@ class Training:
         prepared = self.accelerator.prepare(model, opt, ExponentialLR(opt, 0.9))
         self.model, self.opt, self.scheduler = prepared
 
-    def epoch(self):
+    def epoch(self, clips=True):
         losses = []
         for batch in self.batches:
             with self.accelerator.accumulate(self.model):
                 loss = loss_of(self.model, batch)
                 self.accelerator.backward(loss)
-                if self.accelerator.sync_gradients:
+                if clips and self.accelerator.sync_gradients:
                     self.accelerator.clip_grad_norm_(self.model.parameters(), 0.5)
                 self.opt.step()
                 self.scheduler.step()
@@ -77,3 +78,12 @@ def test_step_that_the_scaler_skips_is_reported(run, overflows):
     scaler.scale(run.params[0].sum() * (torch.inf if overflows else 1)).backward()
     opt.step()
     assert opt.step_was_skipped == (run.stored_bits() == before) == overflows
+
+
+@only(named("adamw"))
+def test_step_in_backward_through_the_wrapper(algorithm, device):
+    ordinary, early = (Training(algorithm.build, device) for _ in range(2))
+    fused_optim.step_in_backward(early.opt)
+    assert early.epoch(clips=False) == ordinary.epoch(clips=False)
+    with pytest.raises(RuntimeError, match=r"step_in_backward.*Clipping"):
+        early.epoch(clips=True)

@@ -6,6 +6,7 @@ import pytest
 from torch.optim.lr_scheduler import ExponentialLR
 from torch.utils.data import DataLoader
 
+import fused_optim
 from tests.algorithms import named
 from tests.explained import assert_on_the_kernels
 from tests.harness import bits, cases, only
@@ -104,3 +105,38 @@ def test_checkpoint_of_torch_resumes(algorithm, fit, tmp_path):
     stopped.trainer.save_checkpoint(checkpoint)
     resumed = fit(Regression(algorithm.build), epochs=2, checkpoint=checkpoint)
     assert_follows(stopped.losses + resumed.losses, want.losses)
+
+
+def in_backward(build):
+    def build_and_hook(params):
+        opt = build(params)
+        fused_optim.step_in_backward(opt)
+        return opt
+
+    return build_and_hook
+
+
+@cases("module", [Regression, ManualRegression])
+def test_step_in_backward(algorithm, fit, module):
+    ordinary, early = module(algorithm.build), module(in_backward(algorithm.build))
+    fit(ordinary)
+    fit(early)
+    assert early.losses == ordinary.losses
+
+
+@cases("settings", [{"accumulate_grad_batches": 2}, {"gradient_clip_val": 1.0}])
+def test_step_in_backward_stops_accumulation_and_clipping(algorithm, fit, settings):
+    with pytest.raises(RuntimeError, match="step_in_backward"):
+        fit(Regression(in_backward(algorithm.build)), **settings)
+
+
+def test_checkpoint_while_the_average_is_in_is_refused(algorithm, fit, tmp_path):
+    class SavesTheAverage(Regression):
+        def on_train_end(self):
+            with self.optimizers().ema_weights(self):
+                self.trainer.save_checkpoint(tmp_path / "weights.ckpt", weights_only=True)
+                self.trainer.save_checkpoint(tmp_path / "to resume.ckpt")
+
+    with pytest.raises(RuntimeError, match="inside ema_weights"):
+        fit(SavesTheAverage(functools.partial(algorithm.build, ema_decay=0.9)))
+    assert [path.name for path in tmp_path.glob("*.ckpt")] == ["weights.ckpt"]

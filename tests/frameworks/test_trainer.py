@@ -59,3 +59,45 @@ def test_stopped_and_resumed_fine_tuning_follows_torch():
     assert_follows(losses_of(resumed), want, tolerance=1e-3)
     assert {float(state["step"]) for state in resumed.optimizer.state.values()} == {STEPS}
     assert_on_the_kernels(resumed.optimizer)
+
+
+class Regression(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layer = torch.nn.Linear(8, 8)
+
+    def forward(self, labels):
+        return {"loss": 20 * (self.layer(labels) - labels).square().mean()}
+
+
+def logs_of_a_small_run(folder, in_backward=None, **settings):
+    model = Regression()
+    opt = fused_optim.SGD(model.parameters(), lr=0.01)
+    if in_backward is not None:
+        fused_optim.step_in_backward(opt, **in_backward)
+    arguments = transformers.TrainingArguments(
+        folder,
+        max_steps=3,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        use_cpu=True,
+        **settings,
+    )
+    rows = [{"labels": row} for row in torch.randn(64, 8)]
+    trainer = transformers.Trainer(model, arguments, train_dataset=rows, optimizers=(opt, None))
+    trainer.train()
+    return [log[key] for log in trainer.state.log_history[:3] for key in ("loss", "grad_norm")]
+
+
+def test_step_in_backward_logs_the_true_norm(tmp_path):
+    want = logs_of_a_small_run(tmp_path, max_grad_norm=0)
+    got = logs_of_a_small_run(tmp_path, {"keep_norms": True}, max_grad_norm=0)
+    assert got == pytest.approx(want, rel=1e-6)
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_grad_norm": 0, "gradient_accumulation_steps": 2}])
+def test_step_in_backward_stops_clipping_and_accumulation(tmp_path, settings):
+    with pytest.raises(RuntimeError, match="step_in_backward"):
+        logs_of_a_small_run(tmp_path, {"keep_norms": True}, **settings)

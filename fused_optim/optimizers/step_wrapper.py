@@ -6,18 +6,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
-from torch._C._dynamo import eval_frame
-from torch._compile import _disable_dynamo
-from torch.optim.optimizer import (
-    Optimizer,
-    _global_optimizer_post_hooks,
-    _global_optimizer_pre_hooks,
-)
+from torch.optim import Optimizer
+
+from fused_optim import _torch_compat
+from fused_optim._torch_compat import is_step_observed
 
 _Step = TypeVar("_Step", bound=Callable[..., Any])
 
 is_compiling = torch.compiler.is_compiling
-is_profiling = torch._C._autograd._profiler_enabled
 
 
 def wrap_only_when_observed(step: _Step) -> _Step:
@@ -28,23 +24,13 @@ def wrap_only_when_observed(step: _Step) -> _Step:
     def wrapper(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return opaque_wrapper(self, *args, **kwargs)
-        observed = (
-            self._optimizer_step_pre_hooks
-            or self._optimizer_step_post_hooks
-            or _global_optimizer_pre_hooks
-            or _global_optimizer_post_hooks
-            or is_profiling()
-        )
         # Where a subclass has a step of its own, torch has wrapped that one.
-        if observed and inspect.unwrap(type(self).step) is step:
+        if is_step_observed(self) and inspect.unwrap(type(self).step) is step:
             return observed_step(self, *args, **kwargs)
         return step(self, *args, **kwargs)
 
+    opaque_wrapper = _torch_compat.disable_dynamo(wrapper)
     # Dynamo inlines the branch above. Where it meets this frame by itself, it must keep out.
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(
-        cast(Any, wrapper).__code__, eval_frame._FrameExecStrategy(skip, skip)
-    )
-    opaque_wrapper = _disable_dynamo(wrapper)
-    wrapper.hooked = True  # type: ignore[attr-defined]
-    return cast(_Step, wrapper)
+    hidden: Any = _torch_compat.hide_from_dynamo(wrapper)
+    hidden.hooked = True  # so that torch does not wrap it again
+    return cast(_Step, hidden)

@@ -8,12 +8,16 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 import _fused_optim
-from fused_optim._base import FusedOptimizer
+from fused_optim import _torch_compat
 from fused_optim._checks import Unusable
-from fused_optim._layout import Layouts
-from fused_optim._routes import Group
+from fused_optim._distributed.wrappers import innermost
+from fused_optim._gradients.spent import is_spent
+from fused_optim._options import Group
+from fused_optim._rule import RuleOptimizer
+from fused_optim._slow_path.classify import why_torch_updates
+from fused_optim._state.quantized import is_quantized
+from fused_optim._state.spec import StateSpecs
 from fused_optim._tensors import is_dtensor, local, widened
-from fused_optim._vetting import vet
 
 HEADER = ("Group", "Tensors", "Elements", "Dtype", "State bytes", "Path", "Why")
 
@@ -23,7 +27,7 @@ def explain(optimizer: Optimizer) -> None:
 
     Call it between `backward()` and `zero_grad()`, since a gradient can change the path.
     """
-    optimizer = _innermost(optimizer)
+    optimizer = innermost(optimizer)
     totals: dict[tuple[int, str, str, str], list[int]] = defaultdict(lambda: [0, 0, 0])
     for index, group in enumerate(optimizer.param_groups):
         for param in group["params"]:
@@ -44,24 +48,18 @@ def explain(optimizer: Optimizer) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _innermost(optimizer: Any) -> Any:
-    """Accelerate and Lightning wrap an optimizer as `optimizer`, and ZeRO as `optim`."""
-    for name in ("optimizer", "optim"):
-        if isinstance(inner := getattr(optimizer, name, None), Optimizer):
-            return _innermost(inner)
-    return optimizer
-
-
 def _bytes(tensor: Tensor) -> int:
-    return tensor._values().nbytes + tensor._indices().nbytes if tensor.is_sparse else tensor.nbytes
+    parts = _torch_compat.sparse_parts(tensor) if tensor.is_sparse else [tensor]
+    return sum(part.nbytes for part in parts)
 
 
 def _path(optimizer: Optimizer, param: Tensor, group: Group) -> tuple[str, str]:
-    if not isinstance(optimizer, FusedOptimizer):
+    if not isinstance(optimizer, RuleOptimizer):
         return "torch's code", f"{type(optimizer).__name__} is not a fused_optim class"
-    layout, state = Layouts(optimizer).of(param, group), optimizer.state.get(param, {})
+    spec, state = StateSpecs(optimizer).of(param, group), optimizer.state.get(param, {})
+    grad = None if is_spent(param.grad) else param.grad
     try:
-        reason = vet(param, state, layout)
+        reason = why_torch_updates(param, grad, state, spec)
     except Unusable as cause:
         return "refused", str(cause)
     if reason:
@@ -70,15 +68,15 @@ def _path(optimizer: Optimizer, param: Tensor, group: Group) -> tuple[str, str]:
         kernel = f"CUDA kernel ({torch.cuda.get_device_name(param.device)})"
     else:
         kernel = f"CPU kernel ({_fused_optim.instruction_set()})"
-    arrays = [local(state[name]) for name in layout.arrays if state.get(name) is not None]
-    if reason := _why_staged(param, arrays):
+    held = [state[name] for name in spec.arrays if state.get(name) is not None]
+    if reason := _why_staged(param, grad, [local(t) for t in held if not is_quantized(t)]):
         return f"staged copy, {kernel}", reason
     reason = "dense local shard" if is_dtensor(param) else "dense"
-    return kernel, reason if param.grad is not None else f"{reason}; no gradient to judge"
+    return kernel, reason if grad is not None else f"{reason}; no gradient to judge"
 
 
-def _why_staged(param: Any, arrays: list[Tensor]) -> str | None:
-    weights, grad = local(param), param.grad
+def _why_staged(param: Any, grad: Any, arrays: list[Tensor]) -> str | None:
+    weights = local(param)
     if not _fused_optim.lines_up(weights, weights):
         return "the parameter is not dense"
     if not all(_fused_optim.lines_up(weights, array) for array in arrays):

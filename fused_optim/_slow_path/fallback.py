@@ -2,27 +2,14 @@
 
 import inspect
 import warnings
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
 
-from fused_optim._options import value_in
-from fused_optim._routes import Group
+from fused_optim._options import Group, value_in
+from fused_optim._rule import RuleOptimizer
+from fused_optim._support import has_kernels
 from fused_optim._tensors import NARROW_DTYPES
-
-if TYPE_CHECKING:
-    from fused_optim._base import FusedOptimizer
-
-
-def stand_in(optimizer: "FusedOptimizer", groups: list[Group]) -> Optimizer:
-    """An instance of torch's class that shares the optimizer's state, but has these groups."""
-    torch_class = optimizer._torch_class
-    instance = torch_class.__new__(torch_class)
-    vars(instance).update(defaults=optimizer.defaults, state=optimizer.state, param_groups=groups)
-    instance._warned_capturable_if_run_uncaptured = True
-    return instance
 
 
 def warn_of_rounding(param: Tensor, group: Group, reason: str) -> None:
@@ -34,16 +21,20 @@ def warn_of_rounding(param: Tensor, group: Group, reason: str) -> None:
         )
 
 
-def step(optimizer: "FusedOptimizer", params_by_group: dict[int, list[Tensor]]) -> None:
+def step(optimizer: RuleOptimizer, params_by_group: dict[int, list[Tensor]]) -> None:
     groups = []
     for index, params in params_by_group.items():
         group = {**optimizer.param_groups[index], "params": params}
         # Torch's fused kernels take no sparse gradient.
         if any(param.grad is not None and param.grad.is_sparse for param in params):
             group["fused"] = None
+        # On CUDA torch would choose its foreach code, which writes to some gradients and cannot
+        # differentiate every rule. Devices without our kernels keep torch's faster choice.
+        if all(has_kernels(param.device) for param in params):
+            group["foreach"] = False
         groups.append(group)
     # Unwrapped, because the hooks have run already.
     bare_step = inspect.unwrap(optimizer._torch_class.step)
     differentiable = any(group.get("differentiable") for group in groups)
     with torch.set_grad_enabled(differentiable and optimizer.defaults["differentiable"]):
-        bare_step(stand_in(optimizer, groups))
+        bare_step(optimizer._as_torch_optimizer(groups))

@@ -1,14 +1,14 @@
 """Which parameters the kernels update, and which are left to torch's own code."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from fused_optim._options import is_changed
+from fused_optim._options import Group, is_changed
 from fused_optim._tensors import NARROW_DTYPES, WIDE_DTYPES, acts_as_plain_tensor, local
 
-Group = dict[str, Any]
+
+def has_kernels(device: torch.device) -> bool:
+    return device.type == "cpu" or (device.type == "cuda" and torch.version.hip is None)
 
 
 def why_no_kernel(param: Tensor, group: Group, grad: Tensor | None = None) -> str | None:
@@ -18,19 +18,19 @@ def why_no_kernel(param: Tensor, group: Group, grad: Tensor | None = None) -> st
     for tensor in (param,) if grad is None else (param, grad):
         if not acts_as_plain_tensor(local(tensor)):
             return f"tensor subclass {type(local(tensor)).__name__}"
-    if param.device.type != "cpu" and not (param.is_cuda and torch.version.hip is None):
+    if not has_kernels(param.device):
         return f"device {param.device.type}"
     if param.layout != torch.strided:
         return f"layout {param.layout}"
     if param.dtype not in WIDE_DTYPES + NARROW_DTYPES:
         return f"dtype {param.dtype}"
-    # Torch's sparse code has no additions, and would lose the small updates of 16 bits.
+    # Torch's sparse code has none of our options, and would lose the small updates of 16 bits.
     if grad is not None and grad.layout != torch.strided and param.dtype in WIDE_DTYPES:
-        return None if additions_of(param, group) else "sparse gradient"
+        return None if kernel_only_options(param, group) else "sparse gradient"
     return None
 
 
-def additions_of(param: Tensor, group: Group) -> list[str]:
+def kernel_only_options(param: Tensor, group: Group) -> list[str]:
     """The options in force for `param` that only a kernel can honour."""
     names = ["max_grad_norm", "ema_decay", "state_dtype", "bias_correction"]
     names += ["master_weights"] * (param.dtype in NARROW_DTYPES)

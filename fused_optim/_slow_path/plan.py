@@ -1,37 +1,37 @@
-"""Completes a step whose work list has gaps: parameters that a kernel cannot take as they are.
+"""Completes a step in which some parameters are pending: a kernel cannot take them as they are.
 
-Every gap is checked before anything is written, so a refused step changes nothing.
+All are checked before anything is written, so a refused step changes nothing.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 
 import _fused_optim
-from fused_optim import _checks, _fallback, _state
+from fused_optim import _checks, _torch_compat
 from fused_optim._checks import Unusable
-from fused_optim._layout import Layout, Layouts
-from fused_optim._staging import Staged
-from fused_optim._state import State
+from fused_optim._rule import RuleOptimizer
+from fused_optim._slow_path import fallback
+from fused_optim._slow_path.classify import why_torch_updates
+from fused_optim._slow_path.staging import Staged
+from fused_optim._state import average, counts
+from fused_optim._state.counts import State
+from fused_optim._state.quantized import is_quantized
+from fused_optim._state.spec import StateSpec, StateSpecs
 from fused_optim._tensors import local
-from fused_optim._vetting import vet
-
-if TYPE_CHECKING:
-    from fused_optim._base import FusedOptimizer
 
 
-@_disable_dynamo
+@_torch_compat.disable_dynamo
 def complete(
-    optimizer: "FusedOptimizer",
+    optimizer: RuleOptimizer,
     work: _fused_optim.WorkList,
     grad_scale: Tensor | None,
     found_inf: Tensor | int | None,
 ) -> None:
     with torch.no_grad():
         plan = Plan(optimizer, work)
-        for slot, group_index, index in work.gaps():
+        for slot, group_index, index in work.pending():
             try:
                 plan.add(slot, group_index, index)
             except Unusable as cause:
@@ -41,14 +41,17 @@ def complete(
         # A kernel skips a step by itself. New state and torch's code need the answer on the host.
         if (plan.new_state or plan.for_torch) and found_inf is not None and found_inf:
             return
+        only_creates_state = bool(plan.new_state) and average.is_dummy_step(optimizer)
         plan.run(grad_scale)
+        if only_creates_state:
+            average.restart(optimizer)
 
 
 class Plan:
-    def __init__(self, optimizer: "FusedOptimizer", work: _fused_optim.WorkList) -> None:
+    def __init__(self, optimizer: RuleOptimizer, work: _fused_optim.WorkList) -> None:
         self.optimizer = optimizer
         self.work = work
-        self.layouts = Layouts(optimizer)
+        self.specs = StateSpecs(optimizer)
         self.new_state: dict[Tensor, State] = {}
         self.staged: dict[int, Staged] = {}
         self.for_torch: dict[int, list[Tensor]] = {}
@@ -59,34 +62,34 @@ class Plan:
         group = self.optimizer.param_groups[group_index]
         param = group["params"][index]
         state = self.optimizer.state.get(param, {})
-        layout = self.layouts.of(param, group)
-        if (reason := vet(param, state, layout)) is None:
-            self._add_for_kernel(slot, param, layout, state)
+        spec = self.specs.of(param, group)
+        if (reason := why_torch_updates(param, param.grad, state, spec)) is None:
+            self._add_for_kernel(slot, param, spec, state)
         else:
-            _fallback.warn_of_rounding(param, group, reason)
-            if "step" in state and not _state.is_ready_count(state["step"], param):
+            fallback.warn_of_rounding(param, group, reason)
+            if "step" in state and not counts.is_ready(state["step"], param):
                 _checks.check_not_capturing(param)
             self.for_torch.setdefault(group_index, []).append(param)
 
-    def _add_for_kernel(self, slot: int, param: Any, layout: Layout, state: State) -> None:
-        fresh = not (state and all(_state.holds(state, name) for name in layout.buffers))
-        ready = layout.completed(self.new_state.get(param, state), param)  # it may be listed twice
+    def _add_for_kernel(self, slot: int, param: Any, spec: StateSpec, state: State) -> None:
+        fresh = not (state and all(state.get(name) is not None for name in spec.buffers))
+        ready = spec.completed(self.new_state.get(param, state), param)  # it may be listed twice
         if ready is not state:
             self.new_state[param] = ready
         grad = param.grad
-        if not layout.is_plain:
-            param, grad, ready = self._shards(param, layout, ready)
+        if not spec.is_plain:
+            param, grad, ready = self._shards(param, spec, ready)
         if not self.work.fill(slot, param, grad, ready, fresh):
-            arrays = {name: ready[name] for name in layout.arrays if name in ready}
+            arrays = {name: ready[name] for name in spec.arrays if not is_quantized(ready[name])}
             others = {key: value for key, value in ready.items() if key not in arrays}
-            every_row = bool(layout.group.get("momentum")) or "ema" in arrays
+            every_row = bool(spec.group.get("momentum")) or "ema" in arrays
             self.staged[slot] = Staged(param, grad, arrays, others, fresh, every_row)
 
-    def _shards(self, param: Any, layout: Layout, state: State) -> tuple[Tensor, Tensor, State]:
+    def _shards(self, param: Any, spec: StateSpec, state: State) -> tuple[Tensor, Tensor, State]:
         """This rank's part of a DTensor, of its gradient and of its state."""
         self.wrappers.append(param)
         shards = dict(state)
-        for name in filter(state.__contains__, layout.arrays):
+        for name in filter(state.__contains__, spec.arrays):
             if state[name].placements != param.placements:
                 raise Unusable(f"state {name!r} is not sharded as the parameter is")
             shards[name] = local(state[name])
@@ -117,4 +120,4 @@ class Plan:
             for grad in self.copied_grads + for_torch:
                 grad.div_(grad_scale.to(grad.device))  # type: ignore[union-attr]
         if self.for_torch:
-            _fallback.step(self.optimizer, self.for_torch)
+            fallback.step(self.optimizer, self.for_torch)

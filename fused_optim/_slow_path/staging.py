@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 import _fused_optim
+from fused_optim import _torch_compat
 from fused_optim._tensors import widened
 
 
@@ -15,7 +16,7 @@ class Staged:
     param: Tensor
     grad: Tensor
     buffers: dict[str, Tensor]
-    unstaged: dict[str, Any]  # counts, and codes, which always have the staged layout
+    unstaged: dict[str, Any]  # counts, and 8-bit buffers, which always have the staged layout
     fresh: bool
     moves_every_row: bool  # also those that a sparse gradient leaves out
 
@@ -53,7 +54,7 @@ class Staged:
 
 def _laid_out(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
     """The tensor itself if its memory holds its values at these strides, and otherwise a copy."""
-    lazy = tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
+    lazy = tensor.is_neg() or tensor.is_conj() or _torch_compat.is_zero_tensor(tensor)
     if tensor.stride() == strides and not lazy:
         return tensor
     return torch.empty_strided(

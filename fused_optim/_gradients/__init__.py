@@ -1,0 +1,1 @@
+"""The work on gradients alone: their norm, skipped steps, zeroing, and spent gradients."""

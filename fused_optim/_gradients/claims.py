@@ -1,0 +1,74 @@
+"""Ties a parameter to the handle that updates it during the backward pass."""
+
+from collections import OrderedDict
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from fused_optim._gradients import spent
+from fused_optim._tensors import local
+
+_ATTRIBUTE = "_step_in_backward"
+
+
+class Owner(Protocol):
+    def on_gradient(self, claim: "Claim") -> None: ...
+    def give_way_to(self, successor: Any) -> None: ...
+
+
+class Claim:
+    """It hangs on the parameter, so that the optimizer lives exactly as long as the model.
+
+    Inside the hook, where the garbage collector cannot look, it would keep both alive for good.
+    """
+
+    def __init__(self, param: Tensor, owner: Owner) -> None:
+        if earlier := vars(param).get(_ATTRIBUTE):
+            earlier.owner.give_way_to(owner)
+        self.param, self.owner = param, owner
+        self.places: list[tuple[int, int]] = []  # each a group's index and the index in it
+        self.is_zeroed = False  # the ordinary loop would hold a gradient of zeros
+        self._marker: Tensor | None = None
+        self._hook = param.register_post_accumulate_grad_hook(_on_gradient)
+        vars(param)[_ATTRIBUTE] = self
+
+    def __reduce__(self) -> Any:
+        """A copy of the parameter has no claim. Even `weights_only` loads what it has instead."""
+        return OrderedDict, ()
+
+    def release(self) -> None:
+        self.clear()
+        self._hook.remove()
+        vars(self.param).pop(_ATTRIBUTE, None)
+
+    @property
+    def is_spent(self) -> bool:
+        return self._marker is not None and self.param.grad is self._marker
+
+    def spend(self, keeps_norm: bool) -> None:
+        """Frees the gradient, and leaves a marker that raises an error if it is used."""
+        grad: Any = self.param.grad
+        marker = self._marker
+        if marker is None or (marker.dtype, marker.device, marker.shape) != (
+            grad.dtype,
+            grad.device,
+            grad.shape,
+        ):
+            marker = self._marker = spent.in_place_of(grad, self._zero)
+        if keeps_norm:
+            vars(local(marker))["norm_before"] = torch.linalg.vector_norm(local(grad).detach())
+        self.param.grad, self.is_zeroed = marker, False
+
+    def clear(self) -> None:
+        if self.is_spent:
+            self.param.grad = None
+
+    def _zero(self) -> None:
+        self.clear()
+        self.is_zeroed = True
+
+
+def _on_gradient(param: Tensor) -> None:
+    if claim := vars(param).get(_ATTRIBUTE):
+        claim.owner.on_gradient(claim)

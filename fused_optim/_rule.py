@@ -1,0 +1,29 @@
+"""What the lower layers know of an optimizer: torch's interface, and the rule that it follows."""
+
+from typing import ClassVar
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+import _fused_optim
+from fused_optim import _torch_compat
+from fused_optim._options import Group
+
+
+class RuleOptimizer(Optimizer):
+    _algorithm: ClassVar[_fused_optim.Algorithm]
+    _torch_class: ClassVar[type[Optimizer]]
+
+    def _initial_state(self) -> float:
+        return 0.0
+
+    def _as_torch_optimizer(self, groups: list[Group]) -> Optimizer:
+        """An instance of torch's class that shares this one's state, but has these groups."""
+        instance = self._torch_class.__new__(self._torch_class)
+        vars(instance).update(defaults=self.defaults, state=self.state, param_groups=groups)
+        _torch_compat.silence_capturable_warning(instance)
+        return instance
+
+
+def params_of(optimizer: Optimizer) -> list[Tensor]:
+    return [param for group in optimizer.param_groups for param in group["params"]]

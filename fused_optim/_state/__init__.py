@@ -1,0 +1,1 @@
+"""Each parameter's state: its description, allocation, checkpoints, average and master bits."""

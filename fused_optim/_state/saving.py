@@ -1,0 +1,52 @@
+"""Puts a state dict in the form that torch's classes and checkpoint tools take."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.optim.optimizer import StateDict
+
+from fused_optim._checks import Unusable
+from fused_optim._options import dtype_name
+from fused_optim._state import counts
+from fused_optim._state.counts import State
+from fused_optim._state.quantized import decoded, is_quantized
+from fused_optim._tensors import local
+
+
+def put_in_torchs_form(optimizer: Any, checkpoint: StateDict) -> None:
+    """A post-hook of `state_dict`. The live state is left as it is."""
+    states, to_the_host = checkpoint["state"], []
+    for group_index, saved in enumerate(checkpoint["param_groups"]):
+        if saved.get("state_dtype") is not None:  # distributed checkpoints refuse a torch.dtype
+            saved["state_dtype"] = dtype_name(saved["state_dtype"])
+        counts_stay = saved.get("capturable") or saved.get("fused")
+        for index, key in enumerate(saved["params"]):
+            if not isinstance(live := states.get(key), dict) or _is_in_torchs_form(live):
+                continue
+            try:
+                state = states[key] = {name: _exported(name, live[name]) for name in live}
+            except Unusable as cause:
+                groups = optimizer.param_groups
+                raise cause.named("Cannot save", groups, group_index, index) from None
+            on_gpu = [name for name in counts.KEYS if counts.is_on_gpu(state.get(name))]
+            to_the_host += [(state, name, counts.CPU) for name in on_gpu if not counts_stay]
+    counts.move(to_the_host)
+
+
+def _is_in_torchs_form(state: State) -> bool:
+    for value in state.values():
+        if type(value) is not Tensor and is_quantized(value):
+            return False
+    return not (
+        "master_bits" in state or counts.is_on_gpu(state.get("step", state.get("ema_step")))
+    )
+
+
+def _exported(name: str, value: Any) -> Any:
+    if name == "master_bits":  # neither gloo nor NCCL can gather int16
+        return value.int()
+    if not is_quantized(value):
+        return value
+    # Decoded, 8-bit state can be resharded, and torch's class can resume from it.
+    local(value).whole.check(f"state {name!r}")  # type: ignore[attr-defined]
+    return decoded(value)
