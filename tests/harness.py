@@ -267,6 +267,12 @@ class UnevenPair(Pair):
 
     def follow_schedule(self, makers):
         self.start(torch.float64)
+        # With `capturable`, torch takes its powers of the betas in float32, which RAdam's rho
+        # magnifies beyond the tolerance. Its plain code has the same equations, in double.
+        (group,) = self.torch.opt.param_groups
+        was_capturable = group.get("capturable")
+        if was_capturable:
+            group["capturable"] = False
         with warnings.catch_warnings():
             warnings.filterwarnings("error", message=r".*optimizer\.step\(\)")  # call order
             for run in self:
@@ -276,6 +282,8 @@ class UnevenPair(Pair):
                     for scheduler in schedulers:
                         plateau = isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
                         scheduler.step(*[1.0] * plateau)
+        if was_capturable:
+            group["capturable"] = True
         self.check_checkpoint()
 
 

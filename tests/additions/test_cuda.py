@@ -66,6 +66,18 @@ def test_no_sync_to_skip_after_loading_and_under_a_grad_scaler(algorithm):
     assert run.opt.skipped_steps == 1
 
 
+def test_replays_and_eager_steps_add_to_one_count_of_skips():
+    run = started(ADAM, "cuda", skip_nonfinite=True, capturable=True)
+    run.step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        run.opt.step()
+    run.params[0].grad.fill_(torch.inf)
+    for count, step in enumerate([graph.replay, graph.replay, run.opt.step, graph.replay], 1):
+        step()
+        assert run.opt.skipped_steps == count
+
+
 def test_no_sync_in_backward():
     ordinary, early, _ = both_loops(ADAM, "cuda", state_dtype=torch.int8, ema_decay=0.9)
     early.train(2)
@@ -96,6 +108,7 @@ def test_replayed_graph_equals_eager_steps(algorithm, dtype, options):
                 p.grad.copy_(run.values(p.shape, dtype) * size)
             step()
         assert graphed.stored_bits() == eager.stored_bits()
+        assert graphed.opt.skipped_steps == eager.opt.skipped_steps
         if eager.opt.grad_norm is not None:
             assert bits(graphed.opt.grad_norm) == bits(eager.opt.grad_norm)
     assert graphed.opt.skipped_steps == eager.opt.skipped_steps == len(overflows)

@@ -132,7 +132,8 @@ def test_whole_cost_is_that_of_all_examples():
 
 
 def test_processes_share_a_folder(tmp_path):
-    with multiprocessing.get_context("fork").Pool(2) as pool:
+    # A fork would inherit autograd's threads for the GPUs, which torch refuses.
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
         shared = pool.map(partial(costs, seeds=4), [tmp_path] * 2)
     alone = costs(tmp_path / "alone", seeds=4)
     assert all(torch.equal(result, alone) for result in shared)
