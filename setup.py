@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,25 @@ import setup_toolchain  # noqa: E402
 NVCC = setup_toolchain.choose_nvcc()
 
 
+def copy_of_pybind11(folder: Path) -> Path:
+    """Each isolated build has pybind11 at a new path, and that would recompile everything."""
+    package = Path(pybind11.__file__).parent
+    copy = folder / f"pybind11-{pybind11.__version__}"
+    if not copy.exists():
+        shutil.copytree(package, copy)
+    return copy / Path(pybind11.get_cmake_dir()).resolve().relative_to(package.resolve())
+
+
+def have_changed(definitions: list[str], folder: Path) -> bool:
+    """Since the last build in `folder`. CMake's cache would keep the old compilers and flags."""
+    variables = ("CXX", "CXXFLAGS", "CUDAFLAGS", "CUDAHOSTCXX", "LDFLAGS")
+    settings = repr([definitions, *map(os.environ.get, variables)])
+    record = folder / "settings.txt"
+    changed = record.exists() and record.read_text() != settings
+    record.write_text(settings)
+    return changed
+
+
 class CMakeBuild(build_ext):
     def build_extension(self, ext: Extension) -> None:
         setup_toolchain.check_host_tools()
@@ -28,19 +48,21 @@ class CMakeBuild(build_ext):
             folders = [environment.get("LIBRARY_PATH"), str(nvcc.parents[1] / "lib")]
             environment["LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
         destination = Path(self.get_ext_fullpath(ext.name)).resolve().parent
-        definitions = [
-            f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={destination}",
-            f"-DPython_EXECUTABLE={sys.executable}",
-            f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
-            f"-DFUSED_OPTIM_NVCC={nvcc or ''}",
-            *shlex.split(os.environ.get("CMAKE_ARGS", "")),
-        ]
-        # A kept cache would name the tools of an isolated environment that pip has deleted.
-        with tempfile.TemporaryDirectory() as folder:
-            for arguments in (
-                ["-GNinja", f"-S{SOURCE}", f"-B{folder}", *definitions],
-                ["--build", folder],
-            ):
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(os.environ.get("FUSED_OPTIM_BUILD_DIR") or temporary).resolve()
+            definitions = [
+                f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={destination}",
+                f"-DPython_EXECUTABLE={sys.executable}",
+                f"-Dpybind11_DIR={copy_of_pybind11(folder)}",
+                f"-DFUSED_OPTIM_NVCC={nvcc or ''}",
+                *shlex.split(os.environ.get("CMAKE_ARGS", "")),
+            ]
+            configure = ["-GNinja", f"-S{SOURCE}", f"-B{folder}", *definitions]
+            if have_changed(definitions, folder):
+                configure.append("--fresh")
+            # The cache would name the Ninja of an isolated environment that pip has deleted.
+            configure.append("-UCMAKE_MAKE_PROGRAM")
+            for arguments in (configure, ["--build", str(folder)]):
                 subprocess.run(["cmake", *arguments], env=environment, check=True)
 
 

@@ -1,8 +1,11 @@
 """Builds the native module under AddressSanitizer and UBSan, and runs Python on that build."""
 
+import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
 
 from tests.native import build_module, run
 
@@ -15,6 +18,8 @@ class SanitizedBuild:
 
     @classmethod
     def of(cls, source, name):
+        if not shutil.which("g++"):
+            pytest.skip("needs g++")
         return cls(build_module(source, name, FLAGS))
 
     def python(self, *arguments):

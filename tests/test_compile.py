@@ -9,6 +9,8 @@ from tests.algorithms import named
 from tests.harness import cases, only
 from tests.regression import assert_follows, batches, loss_of, new_model
 
+pytestmark = [pytest.mark.slow, pytest.mark.needs_real_gpu("Triton cannot run on the stand-in")]
+
 WARM_UP = 2
 
 

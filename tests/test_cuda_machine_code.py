@@ -14,7 +14,10 @@ import pytest
 
 import _fused_optim
 
-pytestmark = pytest.mark.skipif(not _fused_optim.cuda_targets, reason="built without CUDA")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not _fused_optim.cuda_targets, reason="built without CUDA"),
+]
 
 DOUBLE_PRECISION = re.compile(r"\bD(ADD|MUL|FMA|SETP|MNMX)\b|\.F64|64H")
 

@@ -1,7 +1,6 @@
 """Runs the CUDA source on the host, under sanitizers. This is no evidence about a real GPU."""
 
 import json
-import shutil
 
 import pytest
 
@@ -9,7 +8,7 @@ from tests.native import ROOT
 from tests.sanitized import SanitizedBuild
 from tests.sweep import digests
 
-pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+pytestmark = pytest.mark.sanitizer
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +27,6 @@ def test_kernels_layouts_and_launch_tables(emulation):
         f"tests/additions/test_{topic}.py" for topic in ("clipping", "average", "state_dtype")
     ]
     # The CUDA source has no use for the CPU's threads.
-    report = emulation.pytest(*files, "-m", "not cuda", "-k", "not thread")
+    report = emulation.pytest(*files, "--only=cpu", "-k", "not thread")
     assert " passed" in report
     assert "skipped" not in report

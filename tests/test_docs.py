@@ -60,6 +60,7 @@ def examples():
             yield pytest.param(page, line, id=f"{page.path.name}:{line}", marks=marks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("page", "line"), list(examples()))
 @torch._inductor.config.patch(compile_threads=1)
 def test_example_runs(page, line, tmp_path):

@@ -7,6 +7,8 @@ import torch
 
 import fused_optim
 
+pytestmark = [pytest.mark.slow, pytest.mark.needs_real_gpu("takes minutes on the stand-in")]
+
 SIZE = 2**31 + 4099
 
 

@@ -48,6 +48,7 @@ def step_on_threads(run, count):
         run.opt.step()
 
 
+@pytest.mark.every_case
 @each_storage_and_rounding
 def test_every_instruction_set_agrees_with_the_reference(
     algorithm, instruction_set, dtype, grad_dtype, stochastic
@@ -57,6 +58,7 @@ def test_every_instruction_set_agrees_with_the_reference(
     check_steps(run, 3)
 
 
+@pytest.mark.every_case
 @each_storage_and_rounding
 def test_every_device_agrees_with_the_reference(run, dtype, grad_dtype, stochastic):
     params = run.new_params(VECTOR_SHAPES + CUDA_BLOCK_SHAPES, dtype, grad_dtype)

@@ -68,6 +68,7 @@ def results_of_a_new_process(device):
         return pickle.loads(Path(folder, "results").read_bytes())
 
 
+@pytest.mark.slow
 @cases("state_format", EVERY_FORMAT)
 def test_run_resumed_in_a_new_process_is_bit_identical(algorithm, state_format, device):
     straight = first_half(algorithm, state_format, device)

@@ -1,11 +1,14 @@
 import subprocess
 import sys
 
+import pytest
+
 import fused_optim
 from fused_optim._diagnostics import self_check
 from fused_optim._diagnostics.suite import ALGORITHMS
 
 
+@pytest.mark.slow
 def test_reports_the_build_and_every_algorithm():
     done = subprocess.run([sys.executable, "-m", "fused_optim"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -15,6 +15,8 @@ from tests.algorithms import BY_NAME, ONE_PER_CLASS, named
 from tests.harness import Run, cases, only
 from tests.layouts import with_gaps
 
+pytestmark = pytest.mark.slow
+
 LONG, SHORT = 100_000, 2_000
 # Far less than one smallest allocation, of 16 bytes, in each of SHORT steps.
 SLACK = {"heap bytes": 16_000, "Python objects": 200, "GPU bytes": 0}
@@ -87,6 +89,7 @@ def growth(heap_bytes):
     return soak
 
 
+@pytest.mark.needs_real_gpu("takes minutes on the stand-in")
 @only(ONE_PER_CLASS)
 def test_100_000_steps_leak_nothing(run, growth):
     dtypes = [torch.float32, torch.bfloat16]

@@ -5,6 +5,10 @@ pytest.register_assert_rewrite("tests.distributed.training")
 from tests.distributed.pool import Pool  # noqa: E402
 
 
+def pytest_itemcollected(item):
+    item.add_marker("stack")
+
+
 @pytest.fixture(scope="session")
 def ranks():
     """`ranks(2).run(function, *args)` returns what the function returned on each of two ranks."""

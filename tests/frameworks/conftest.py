@@ -8,6 +8,10 @@ import pytest
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 
+def pytest_itemcollected(item):
+    item.add_marker("stack")
+
+
 @pytest.fixture(autouse=True)
 def forget_global_settings():
     """The frameworks keep their device and precision in singletons and in the environment."""

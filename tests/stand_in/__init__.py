@@ -6,3 +6,9 @@ router/    Runs torch's CUDA operators with their CPU kernels; operators.py choo
 shim/      Lets csrc/cuda compile for the host, and runs its grids
 site/      Installs the router and profiler.py when a process imports torch
 """
+
+import os
+
+# The folder of its libraries, in a process that runs on the stand-in.
+LIBRARIES = os.environ.get("FUSED_OPTIM_STAND_IN")
+IS_ACTIVE = LIBRARIES is not None

@@ -2,12 +2,13 @@
 
 import ctypes
 import enum
-import os
 import re
 import warnings
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from tests.stand_in import LIBRARIES
 
 
 class Trait(enum.IntFlag):
@@ -52,7 +53,7 @@ def traits_of(name, tags):
 
 
 def route_dense():
-    router = ctypes.CDLL(os.environ["FUSED_OPTIM_STAND_IN"] + "/libstand_in_router.so")
+    router = ctypes.CDLL(f"{LIBRARIES}/libstand_in_router.so")
     with_kernel = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
     for full_name in {name for name in with_kernel if name.startswith("aten::")} | {*COMPOSITE}:
         op = operator(full_name)
