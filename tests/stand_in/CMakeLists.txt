@@ -52,7 +52,6 @@ add_library(stand_in_router SHARED router/route.cpp)
 target_include_directories(stand_in_router SYSTEM PRIVATE ${TORCH_DIR}/include)
 target_link_directories(stand_in_router PRIVATE ${TORCH_DIR}/lib)
 target_link_libraries(stand_in_router PRIVATE runtime torch_cpu c10 c10_cuda)
-target_compile_options(stand_in_router PRIVATE -O0)  # torch's headers are slow to optimise
 
 foreach(library IN ITEMS runtime stand_in_router)
   target_include_directories(${library} PRIVATE .)

@@ -40,7 +40,7 @@ void log(const std::string& name, Stream stream);
 // Does the work, and records it.
 void run(const std::string& name, Stream stream, Work work);
 
-void with_memory_open(int device, const Work& work);
+void with_memory_open(const std::vector<const void*>& addresses, const Work& work);
 
 // The bytes of the live allocations, by their host view.
 using Snapshot = std::map<char*, std::string>;

@@ -8,12 +8,12 @@ namespace stand_in {
 thread_local bool dry_run = false;
 Stream (*torch_stream)() = nullptr;
 
-void launch(const std::string& name, Stream stream, Work kernel) {
-  const int device = current_device();
-  if (stream != torch_stream() || (!is_default(stream) && stream->device != device)) {
+void launch(const std::string& name, Stream stream, std::vector<const void*> addresses,
+            Work kernel) {
+  if (stream != torch_stream() || (!is_default(stream) && stream->device != current_device())) {
     throw std::runtime_error("Stand-in: a launch is not on torch's stream for the current device");
   }
-  run(name, stream, [device, kernel] { with_memory_open(device, kernel); });
+  run(name, stream, [addresses, kernel] { with_memory_open(addresses, kernel); });
 }
 
 }  // namespace stand_in

@@ -18,11 +18,12 @@ constexpr size_t kPoisonedBytes = 2 << 20;  // more would make unused memory res
 // The sizes of allocations, by their first address.
 using Allocations = std::map<char*, size_t, std::less<>>;
 
-bool holds(const Allocations& allocations, const void* address) {
+// Null unless one of them holds the address.
+const Allocations::value_type* holder(const Allocations& allocations, const void* address) {
   auto after = allocations.upper_bound(address);
-  if (after == allocations.begin()) return false;
-  const auto& [begin, size] = *--after;
-  return address < begin + size;
+  if (after == allocations.begin()) return nullptr;
+  const auto& before = *--after;
+  return address < before.first + before.second ? &before : nullptr;
 }
 
 struct Memory {
@@ -68,15 +69,19 @@ void* host_view(const void* address) {
 
 int device_of(const void* address) {
   const auto held = lock();
-  return holds(memory().live, address) ? memory().offset_of(address) / kSpan : kNoDevice;
+  return holder(memory().live, address) ? memory().offset_of(address) / kSpan : kNoDevice;
 }
 
-void with_memory_open(int device, const Work& work) {
+// To open a whole device would take time in proportion to all the memory in use.
+void with_memory_open(const std::vector<const void*>& addresses, const Work& work) {
   const auto held = lock();
-  char* const begin = memory().device + device * kSpan;
-  mprotect(begin, kSpan, PROT_READ | PROT_WRITE);
+  Allocations opened;
+  for (const void* address : addresses) {
+    if (const auto* allocation = holder(memory().live, address)) opened.insert(*allocation);
+  }
+  for (const auto& [begin, size] : opened) mprotect(begin, size, PROT_READ | PROT_WRITE);
   work();
-  mprotect(begin, kSpan, PROT_NONE);
+  for (const auto& [begin, size] : opened) mprotect(begin, size, PROT_NONE);
 }
 
 Snapshot save_memory() {
@@ -148,7 +153,7 @@ cudaError_t cudaFreeHost(void* address) {
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
   const auto held = lock();
   *attributes = {};
-  if (holds(memory().pinned, address)) attributes->type = cudaMemoryTypeHost;
+  if (holder(memory().pinned, address)) attributes->type = cudaMemoryTypeHost;
   if (const int device = device_of(address); device != kNoDevice) {
     attributes->type = cudaMemoryTypeDevice;
     attributes->device = device;

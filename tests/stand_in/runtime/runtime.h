@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 struct CUstream_st;
 
@@ -33,8 +34,9 @@ extern Stream (*torch_stream)();
 // Logs work that has been done, and adds `replay` to the graph if the stream is capturing.
 void record(const std::string& name, Stream stream, Work replay);
 
-// Runs and records a kernel. Only the current device's memory can be reached meanwhile.
-void launch(const std::string& name, Stream stream, Work kernel);
+// Runs and records a kernel. It can reach only the allocations that hold these device addresses.
+void launch(const std::string& name, Stream stream, std::vector<const void*> addresses,
+            Work kernel);
 
 }  // namespace stand_in
 #pragma GCC visibility pop

@@ -16,20 +16,25 @@ bool is_mapped(uintptr_t word) {
   return mincore(reinterpret_cast<void*>(word - word % getpagesize()), 1, &is_resident) == 0;
 }
 
-// On the host a kernel could read any memory. So each word of its argument that points outside the
-// current device's allocations is made to fault when it is used. To refuse the launch would be
-// wrong, since padding often holds an old address.
-void spoil_foreign_addresses(std::span<std::byte> argument) {
+// Returns the words of a kernel's argument that point into the current device. On the host a kernel
+// could follow any other pointer too, so those are made to fault when used. To refuse the launch
+// would be wrong, since padding often holds an old address.
+std::vector<const void*> confine_to_device(std::span<std::byte> argument) {
+  std::vector<const void*> on_device;
   for (size_t at = 0; at + sizeof(uintptr_t) <= argument.size(); at += sizeof(uintptr_t)) {
     uintptr_t word;
     memcpy(&word, &argument[at], sizeof word);
     const bool looks_like_address = word >> 40 != 0 && word >> 48 == 0;
     if (!looks_like_address) continue;
-    const int device = stand_in::device_of(reinterpret_cast<void*>(word));
-    if (device == stand_in::current_device() || !is_mapped(word)) continue;
-    word |= uintptr_t{1} << 55;
-    memcpy(&argument[at], &word, sizeof word);
+    const auto* address = reinterpret_cast<const void*>(word);
+    if (stand_in::device_of(address) == stand_in::current_device()) {
+      on_device.push_back(address);
+    } else if (is_mapped(word)) {
+      word |= uintptr_t{1} << 55;  // beyond the address space
+      memcpy(&argument[at], &word, sizeof word);
+    }
   }
+  return on_device;
 }
 
 // profiler.py looks this up among the library's symbols.
@@ -43,7 +48,7 @@ std::string location_of(const void* kernel) {
 }  // namespace
 
 void submit(const Launch& launch) {
-  spoil_foreign_addresses(launch.argument);
   stand_in::launch(location_of(launch.kernel), launch.config.stream,
+                   confine_to_device(launch.argument),
                    [config = launch.config, thread = launch.thread] { run_grid(config, thread); });
 }
