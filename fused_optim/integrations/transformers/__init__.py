@@ -1,0 +1,1 @@
+"""For Hugging Face transformers, which need not be installed to import this package."""
