@@ -47,7 +47,8 @@ def test_a_graph_runs_only_when_replayed_and_freezes_values_on_the_cpu():
     assert total.tolist() == [2, 2]
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
 def test_a_kernel_of_torch_that_is_not_routed_fails():
-    nested = torch.nested.nested_tensor([torch.ones(2), torch.ones(3)], device="cuda")
-    with pytest.raises(RuntimeError, match="no kernel image"):
+    nested = torch.nested.nested_tensor([torch.ones(2, 2), torch.ones(3, 2)], device="cuda")
+    with pytest.raises(RuntimeError, match="no route"):
         nested.to_padded_tensor(0)

@@ -22,9 +22,11 @@ using namespace stand_in;
 
 namespace {
 
-// An operator that the router has missed must fail, and not leave its result unwritten.
+// An operator that the router has missed would leave its result unwritten. An error code would not
+// do, since torch does not check after every launch.
 cudaError_t skip_torch_kernel() {
-  return dry_run ? cudaSuccess : fail(cudaErrorNoKernelImageForDevice);
+  if (dry_run) return cudaSuccess;
+  throw std::runtime_error("Stand-in: this CUDA kernel of torch's has no route in operators.py");
 }
 
 }  // namespace
