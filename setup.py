@@ -44,9 +44,8 @@ class CMakeBuild(build_ext):
         setup_toolchain.check_host_tools()
         nvcc, environment = NVCC and NVCC.path(), dict(os.environ)
         print(f"CUDA kernels: built by {nvcc}" if nvcc else "CUDA kernels: left out", flush=True)
-        if nvcc:  # nvcc names lib64, but the toolkit from PyPI has only lib.
-            folders = [environment.get("LIBRARY_PATH"), str(nvcc.parents[1] / "lib")]
-            environment["LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+        if NVCC:
+            environment["LIBRARY_PATH"] = NVCC.library_path()
         destination = Path(self.get_ext_fullpath(ext.name)).resolve().parent
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(os.environ.get("FUSED_OPTIM_BUILD_DIR") or temporary).resolve()

@@ -13,7 +13,8 @@ from pathlib import Path
 
 Version = tuple[int, int]
 
-OLDEST_NVCC = (12, 1)  # It raised the limit on kernel arguments, which hold the table of tensors.
+# Its nvcc and its driver lifted the limit of 4 KB on kernel arguments, which hold our tables.
+OLDEST_CUDA = (12, 1)
 PYPI_NVCC = (13, 0)
 PYPI_TOOLKIT = "cuda-toolkit[nvcc,nvvm,crt,cccl,cudart]==13.0.2"
 USUAL_CUDA_HOME = "/usr/local/cuda"
@@ -37,6 +38,11 @@ class Nvcc:
             )
         return Path(str(package.locate_file(f"nvidia/cu{PYPI_NVCC[0]}/bin/nvcc")))
 
+    def library_path(self) -> str:
+        """For LIBRARY_PATH: nvcc names lib64, but the toolkit from PyPI has only lib."""
+        folders = [os.environ.get("LIBRARY_PATH"), str(self.path().parents[1] / "lib")]
+        return os.pathsep.join(filter(None, folders))
+
 
 def choose_nvcc() -> Nvcc | None:
     """None for a build without CUDA."""
@@ -54,6 +60,12 @@ def choose_nvcc() -> Nvcc | None:
         sys.exit(f"CUDACXX is {named}, which is no nvcc of 12.1 or newer. Correct it, or unset it.")
     if driver is None:
         return installed or (from_pypi if wanted == "ON" else None)
+    if driver < OLDEST_CUDA:
+        sys.exit(
+            f"The NVIDIA driver runs CUDA up to {driver[0]}.{driver[1]}, but the kernels take more "
+            "than 4 KB of arguments, which needs CUDA 12.1's driver. Update it to 530 or newer, or "
+            "set FUSED_OPTIM_CUDA=OFF to leave CUDA out."
+        )
     nvcc = installed or from_pypi
     if driver[0] < nvcc.version[0]:
         sys.exit(
@@ -74,7 +86,7 @@ def installed_nvcc() -> Nvcc | None:
     for path in filter(None, map(shutil.which, candidates)):
         banner = subprocess.run([path, "--version"], capture_output=True, text=True).stdout
         release = re.search(r"release (\d+)\.(\d+)", banner)
-        if release and (version := (int(release[1]), int(release[2]))) >= OLDEST_NVCC:
+        if release and (version := (int(release[1]), int(release[2]))) >= OLDEST_CUDA:
             return Nvcc(version, path)
     return None
 

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 import _fused_optim
+from scripts import check_spills
 from tests.harness import cases
 from tests.native import ROOT, run
 
@@ -23,7 +24,7 @@ def program(path, body):
 def choose(tmp_path):
     def targets(arch_list="", nvidia_smi="exit 9"):
         program(tmp_path / "nvidia-smi", nvidia_smi)
-        program(tmp_path / "nvcc", r"printf 'sm_75\nsm_80\nsm_86\nsm_90\nsm_120\n'")
+        program(tmp_path / "nvcc", r"printf 'sm_61\nsm_75\nsm_80\nsm_86\nsm_90\nsm_120\n'")
         script = tmp_path / "choose.cmake"
         script.write_text(f"""
             cmake_minimum_required(VERSION 3.25)
@@ -65,9 +66,37 @@ def test_a_gpu_older_than_every_target_stops_the_build(choose):
     assert choose(nvidia_smi=r"printf '6.1\n9.0\n'") == "90-real;90-virtual"
 
 
+@cases("arch_list", ["", "6.1 8.0", "5.0;6.0+PTX;8.0", "Pascal;8.0"])
+def test_a_card_below_7_0_is_left_out_even_if_nvcc_knows_it(choose, arch_list):
+    assert choose(arch_list, nvidia_smi=r"printf '6.1\n8.0\n'") == "80-real;80-virtual"
+
+
+@cases(("arch_list", "remedy"), [("", "FUSED_OPTIM_CUDA=OFF"), ("6.1", "TORCH_CUDA_ARCH_LIST")])
+def test_only_cards_below_7_0_stop_the_build_with_the_reason(choose, arch_list, remedy):
+    with pytest.raises(AssertionError) as raised:
+        choose(arch_list, nvidia_smi="echo 6.1")
+    message = " ".join(str(raised.value).split())
+    assert re.search(rf"6\.1 is too old: .* 4 KB .* needs 7\.0.*{remedy}", message)
+    assert "CUDA 12" not in message
+
+
 def test_a_target_that_is_none_is_named(choose):
     with pytest.raises(AssertionError, match="'sm_90' is no compute capability"):
         choose("sm_90")
+
+
+@cases(
+    ("symbol", "stack_bytes", "passes"),
+    [("_Z5Fixedv", 0, True), ("_Z5Fixedv", 8, False), ("_Z7Genericv", 8, True)],
+)
+def test_spill_check_fails_on_kernels_with_formats_of_their_own(symbol, stack_bytes, passes):
+    report = f"""
+        ptxas info    : Compiling entry function '{symbol}' for 'sm_90'
+        ptxas info    : Function properties for {symbol}
+            {stack_bytes} bytes stack frame, {stack_bytes} bytes spill stores, 0 bytes spill loads
+        ptxas info    : Used 64 registers, used 1 barriers, 52 bytes smem
+    """
+    assert check_spills.passes("9.0", report) == passes
 
 
 @pytest.mark.skipif(

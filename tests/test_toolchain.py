@@ -34,7 +34,7 @@ def machine(tmp_path, monkeypatch):
         ("", None, None, None),
         ("", "11.8", None, None),
         ("", "12.4", None, "installed"),
-        ("", "12.8", (12, 2), "installed"),
+        ("", "12.8", (12, 1), "installed"),
         ("", None, (13, 0), "PyPI"),
         ("", "11.8", (13, 1), "PyPI"),
         ("ON", None, None, "PyPI"),
@@ -54,6 +54,14 @@ def test_choice_of_nvcc(machine, switch, nvcc, driver, expected):
 def test_old_driver_stops_the_build_with_advice(machine, nvcc):
     machine(nvcc=nvcc, driver=(12, 8))
     with pytest.raises(SystemExit, match=r"up to 12\.8.*for CUDA 13.*580.*FUSED_OPTIM_CUDA=OFF"):
+        choose_nvcc()
+
+
+@cases("nvcc", [None, "12.4"])
+@cases("driver", [(11, 8), (12, 0)])
+def test_driver_that_limits_arguments_to_4_kb_stops_the_build(machine, nvcc, driver):
+    machine(nvcc=nvcc, driver=driver)
+    with pytest.raises(SystemExit, match=r"4 KB.*CUDA 12\.1's driver.*530.*FUSED_OPTIM_CUDA=OFF"):
         choose_nvcc()
 
 

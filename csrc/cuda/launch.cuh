@@ -6,8 +6,9 @@
 #include <algorithm>
 #include <span>
 #include <stdexcept>
-#include <string>
 #include <vector>
+
+#include "cuda/errors.h"
 
 // Threads read such an argument where it lies, and get no copy of their own.
 #ifdef __CUDACC__
@@ -25,11 +26,7 @@ void launch(Kernel kernel, const Table& table, uint32_t blocks, cudaStream_t str
   config.blockDim = dim3(kThreads);
   config.stream = stream;
   const cudaError_t error = cudaLaunchKernelEx(&config, kernel, table);
-  if (error != cudaSuccess) {
-    throw std::runtime_error(std::string("fused_optim could not launch its CUDA kernel: ") +
-                             cudaGetErrorString(error) +
-                             ". `python -m fused_optim` shows what it was built for.");
-  }
+  if (error != cudaSuccess) throw std::runtime_error(launch_failure(error));
 }
 
 // Calls launch_some(batch) with batches of items that are not empty and have one key. It returns

@@ -49,10 +49,30 @@ T __shfl_xor_sync(unsigned, T value, int lane) {
   return static_cast<T>(exchange_in_warp(value, lane));
 }
 
-inline int min(int a, int b) { return a < b ? a : b; }
+inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }
 
 using cudaStream_t = struct CUstream_st*;
-enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorAssert,
+  cudaErrorCallRequiresNewerDriver,
+  cudaErrorECCUncorrectable,
+  cudaErrorHardwareStackError,
+  cudaErrorIllegalAddress,
+  cudaErrorIllegalInstruction,
+  cudaErrorInsufficientDriver,
+  cudaErrorInvalidAddressSpace,
+  cudaErrorInvalidConfiguration,
+  cudaErrorInvalidDeviceFunction,
+  cudaErrorInvalidKernelImage,
+  cudaErrorInvalidPc,
+  cudaErrorLaunchFailure,
+  cudaErrorLaunchTimeout,
+  cudaErrorMisalignedAddress,
+  cudaErrorNoKernelImageForDevice,
+  cudaErrorNotSupported,
+  cudaErrorUnsupportedPtxVersion
+};
 
 inline const char* cudaGetErrorString(cudaError_t) { return "invalid configuration"; }
 
