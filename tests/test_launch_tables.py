@@ -8,7 +8,7 @@ import torch
 import _fused_optim
 from tests.algorithms import BY_NAME
 from tests.exact import check_step
-from tests.harness import Pair, Run, cases
+from tests.harness import Pair, Run, bits, cases
 
 EMULATED = _fused_optim.instruction_set() == "cuda-on-host"
 
@@ -82,3 +82,19 @@ def test_large_steps_take_longer_blocks(device, rounds):
         param.grad = (torch.arange(len(param), dtype=torch.int32, device=device) % 61).bfloat16()
     BY_NAME["sgd"].build(params, lr=1.0, weight_decay=0).step()
     assert all(torch.equal(param, 1 - param.grad) for param in params)
+
+
+def test_long_blocks_of_codes_give_the_bits_of_short_ones(device):
+    """With 8-bit state, a launch of more than 2^25 elements has blocks of more than four rounds."""
+    results = []
+    for others in ([], [torch.zeros(5 << 23, dtype=torch.bfloat16, device=device)]):
+        run = Run(BY_NAME["sgd_momentum"], device)
+        params = run.new_params([(2 * 5 * 2048 + 77,)], torch.bfloat16)
+        run.start(params, state_dtype=torch.int8)
+        run.set_grads()
+        for other in others:
+            other.grad = other.clone()
+            run.opt.add_param_group({"params": [other]})
+        run.opt.step()
+        results.append([bits(tensor) for tensor in [*params, *run.opt.state[params[0]].values()]])
+    assert results[0] == results[1]

@@ -46,7 +46,7 @@ FUSED_INLINE void encode_as(const uint16_t* rounded, Stored to, int64_t at, int 
   int16_t* const scales = static_cast<int16_t*>(to.auxiliary) + at / kBlock;
   for (int first = 0; first < size; first += kBlock) {
     uint16_t least = UINT16_MAX;
-    for (int i = 0; i < kBlock; ++i) least = std::min(least, Code::depth(rounded[first + i]));
+    for (int i = 0; i < kBlock; ++i) least = std::min(least, Code::headroom(rounded[first + i]));
     scales[first / kBlock] = Code::scale_for(least);
   }
   for (int first = 0; first < size; first += kBlock) {
@@ -59,14 +59,14 @@ FUSED_INLINE void encode_as(const uint16_t* rounded, Stored to, int64_t at, int 
 
 // Decodes whole blocks to bfloat16.
 FUSED_INLINE void decode_codes(Stored from, int64_t at, int size, uint16_t* to) {
-  if (from.format == Format::kSigned8) return decode_as<Codes<true>>(from, at, size, to);
-  decode_as<Codes<false>>(from, at, size, to);
+  if (from.format == Format::kSigned8) return decode_as<Codes<true, uint16_t>>(from, at, size, to);
+  decode_as<Codes<false, uint16_t>>(from, at, size, to);
 }
 
-// Encodes whole blocks of what round_to_level gives.
+// Encodes whole blocks from the upper halves of what round_to_level gives.
 FUSED_INLINE void encode_codes(const uint16_t* rounded, Stored to, int64_t at, int size) {
-  if (to.format == Format::kSigned8) return encode_as<Codes<true>>(rounded, to, at, size);
-  encode_as<Codes<false>>(rounded, to, at, size);
+  if (to.format == Format::kSigned8) return encode_as<Codes<true, uint16_t>>(rounded, to, at, size);
+  encode_as<Codes<false, uint16_t>>(rounded, to, at, size);
 }
 
 // Returns the block's values: in `scratch`, or in the array itself if that has their format.
@@ -101,7 +101,7 @@ FUSED_INLINE void encode(Real* __restrict values, const uint32_t* draws, const S
   if (bytes_of(to.format) == sizeof(Real)) return;
   if (is_coded(to.format)) {
     alignas(64) uint16_t rounded[kBlock];
-    fill_block(rounded, [&](int i) { return round_to_level(float(values[i]), draws[i]); });
+    fill_block(rounded, [&](int i) { return round_to_level(float(values[i]), draws[i]) >> 16; });
     return encode_codes(rounded, to, at, kBlock);
   }
   if (to.format == Format::kFloat32) {

@@ -87,7 +87,7 @@ class PairSpan {
         if (!contains(Update::kKept, b)) continue;
         buffers_[b][i].set([&](int lane) {
           const float value = scratch_.state[b][lane][i];
-          return has_codes(b) ? round_to_level(value, rounding[lane].noise)
+          return has_codes(b) ? round_to_level(value, rounding[lane].noise) >> 16
                               : Bfloat16::store(value, rounding[lane]);
         });
       }

@@ -23,9 +23,14 @@ class Operand {
                                      bool master = false)
       : format_(format), master_(master), array_(const_cast<void*>(array)), auxiliary_(auxiliary) {}
 
+  __device__ __forceinline__ bool is_aligned() const {
+    return packet_.is_aligned(array_, bytes_of(format_)) &&
+           (!master_ || remainders_.is_aligned(auxiliary_, 2));
+  }
+
   // Only starts the loads, so that those of all operands are in flight before the first use.
   __device__ __forceinline__ void load(Place place) {
-    if (is_coded(format_)) scale_ = place.left > 0 ? *scale_at(place) : int16_t{0};
+    if (is_coded(format_)) scale_ = has_elements(place) ? *scale_at(place) : int16_t{0};
     if (master_) remainders_.load(auxiliary_, 2, place);
     packet_.load(array_, bytes_of(format_), place);
   }
@@ -46,9 +51,9 @@ class Operand {
     } else if (format_ == Format::kFloat16) {
       each([&](int i) { return Float16::load(half(i)); });
     } else if (format_ == Format::kSigned8) {
-      each([&](int i) { return Bfloat16::load(Codes<true>::decode(code(i), scale_)); });
+      each([&](int i) { return bit_cast<float>(SignedCodes::decode(code(i), scale_)); });
     } else if (format_ == Format::kUnsigned8) {
-      each([&](int i) { return Bfloat16::load(Codes<false>::decode(code(i), scale_)); });
+      each([&](int i) { return bit_cast<float>(UnsignedCodes::decode(code(i), scale_)); });
     } else {
       each([&](int i) { return packet_.template get<float>(i); });
     }
@@ -74,9 +79,9 @@ class Operand {
       packet_.template fill<uint16_t>(
           [&](int i) { return Float16::store(float(values[i]), rounding[i]); });
     } else if (format_ == Format::kSigned8) {
-      encode_codes<Codes<true>>(values, rounding);
+      encode_codes<SignedCodes>(values, rounding);
     } else if (format_ == Format::kUnsigned8) {
-      encode_codes<Codes<false>>(values, rounding);
+      encode_codes<UnsignedCodes>(values, rounding);
     } else {
       packet_.template fill<float>([&](int i) { return values[i]; });
     }
@@ -86,32 +91,39 @@ class Operand {
   __device__ __forceinline__ void store(Place place) const {
     packet_.store(array_, bytes_of(format_), place);
     if (master_) remainders_.store(auxiliary_, 2, place);
-    if (is_coded(format_) && place.at % kBlock == 0 && place.left > 0) *scale_at(place) = scale_;
+    if (is_coded(format_) && place.at % kBlock == 0 && has_elements(place))
+      *scale_at(place) = static_cast<int16_t>(scale_);
   }
 
  private:
+  using SignedCodes = Codes<true, uint32_t>;
+  using UnsignedCodes = Codes<false, uint32_t>;
+
   static constexpr int kLanesPerBlock = kBlock / kElements;
   static_assert(kLanesPerBlock <= 32);
 
+  __device__ __forceinline__ static bool has_elements(Place place) {
+    return place.is_whole || place.left > 0;
+  }
+
   __device__ __forceinline__ int16_t* scale_at(Place place) const {
     __builtin_assume(__isGlobal(auxiliary_));
-    return static_cast<int16_t*>(auxiliary_) +
-           static_cast<uint64_t>(place.begin + place.at) / kBlock;
+    return static_cast<int16_t*>(auxiliary_) + static_cast<uint64_t>(place.begin) / kBlock +
+           static_cast<uint32_t>(place.at) / kBlock;
   }
 
   template <class Code>
   __device__ __forceinline__ void encode_codes(const Values& values, const Roundings& rounding) {
-    uint16_t rounded[kElements];
-    int least = UINT16_MAX;
+    uint32_t rounded[kElements], least = UINT32_MAX;
     FUSED_UNROLL
     for (int i = 0; i < kElements; ++i) {
       rounded[i] = round_to_level(float(values[i]), rounding[i].noise);
-      least = min(least, int{Code::depth(rounded[i])});
+      least = min(least, Code::headroom(rounded[i]));
     }
     FUSED_UNROLL
     for (int lane = 1; lane < kLanesPerBlock; lane *= 2)
       least = min(least, __shfl_xor_sync(~0u, least, lane));
-    scale_ = Code::scale_for(static_cast<uint16_t>(least));
+    scale_ = Code::scale_for(least);
     packet_.template fill<uint8_t>([&](int i) { return Code::encode(rounded[i], scale_); });
   }
 
@@ -119,7 +131,7 @@ class Operand {
   bool master_;
   void *array_, *auxiliary_;
   Packet<kElements> packet_, remainders_;
-  int16_t scale_ = 0;
+  int scale_ = 0;
 };
 
 }  // namespace fused::cuda

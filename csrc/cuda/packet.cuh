@@ -15,11 +15,13 @@ namespace fused::cuda {
 // access of a warp is contiguous.
 inline constexpr int kPacketBytes = 16;
 
-// Where a thread works: `at` elements into a slice that starts at `begin`. Both are multiples of
-// a packet, so each packet is aligned as the array is. `left` elements remain, if it is positive.
+// Where a thread works: `at` elements into a slice that starts at `begin`. Both are multiples of a
+// packet, so each packet is aligned as its array is.
 struct Place {
   int64_t begin;
-  int at, left;
+  int at;
+  int left;               // elements from here to the slice's end; not positive past the end
+  bool is_whole = false;  // the caller has checked that the packet is full and its array aligned
 };
 
 // It holds whole words. Copying bytes would make the compiler unpack each load at once, and so
@@ -27,6 +29,10 @@ struct Place {
 template <int kElements>
 class Packet {
  public:
+  __device__ __forceinline__ static bool is_aligned(const void* array, int bytes) {
+    return reinterpret_cast<uintptr_t>(array) % (kElements * bytes) == 0;
+  }
+
   // Elements past the end read as zero. `bytes` is that of an element.
   __device__ __forceinline__ void load(const void* array, int bytes, Place place) {
     with_element_of(bytes, [&](auto zero) {
@@ -126,8 +132,7 @@ class Packet {
 
   template <class Element>
   __device__ __forceinline__ static bool is_one_access(const void* array, Place place) {
-    return reinterpret_cast<uintptr_t>(array) % sizeof(Vector<Element>) == 0 &&
-           place.left >= kElements;
+    return place.is_whole || (is_aligned(array, sizeof(Element)) && place.left >= kElements);
   }
 
   template <class Bits>

@@ -8,10 +8,16 @@ namespace {
 
 using Batch = std::span<const Task* const>;
 
-// A block takes one to four rounds of kRound elements. Longer blocks spread the cost of their
-// coefficients, but a small step needs short ones to reach every multiprocessor.
-constexpr int kRound = kThreads * kPacketBytes / sizeof(uint16_t);
-constexpr int64_t kMaxRounds = 4, kBlocksWanted = 4096;
+// A block takes some rounds of kRound elements. Longer blocks spread the cost of finding their
+// tensor and its coefficients, but a small step needs short ones to reach every multiprocessor.
+// That cost matters most with codes, where instructions are the limit and memory is not.
+int block_elements(int64_t elements_in_launch, Formats formats) {
+  constexpr int kRound = kThreads * kPacketBytes / sizeof(uint16_t);
+  constexpr int64_t kBlocksWanted = 4096;
+  const int64_t most_rounds = is_coded(formats.state) ? 16 : 4;
+  const int64_t rounds = elements_in_launch / (kRound * kBlocksWanted);
+  return static_cast<int>(std::clamp<int64_t>(rounds, 1, most_rounds) * kRound);
+}
 
 // The functions that launch take as many items as fit in their table, and return that number.
 template <int kMost>
@@ -67,8 +73,7 @@ size_t launch_updates(Kernel kernel, Batch batch, cudaStream_t stream) {
     if constexpr (std::is_same_v<Item, ExtendedEntry>) entry.optional = *task->optional;
     elements += task->size;
   }
-  const int64_t rounds = std::clamp<int64_t>(elements / (kRound * kBlocksWanted), 1, kMaxRounds);
-  table.block_elements = static_cast<int>(rounds * kRound);
+  table.block_elements = block_elements(elements, table.formats);
   const uint32_t blocks = table.assign_blocks();
   launch(kernel, table, blocks, stream);
   return table.size;

@@ -1,11 +1,25 @@
-// 8-bit state. A value is rounded to a float with 3 mantissa bits, whose 11 bits of magnitude are
-// its level. A code counts levels up from its block's scale, which follows the block's top level.
+// 8-bit state: one code for each element, and one scale for each block of 64.
 //
-// The levels are the same in every block, so a change of scale rounds nothing: if it did, that
-// noise would swamp a second moment. All is done in 16 bits, which doubles a vector's lanes.
+// A value is first rounded to 3 mantissa bits. Its exponent and those bits, read as one number, are
+// its level. Its code is that level minus the block's scale. The scale is chosen so that the
+// block's largest finite value gets the highest finite code.
+//
+// Here is -0.4, as a first moment in a block whose largest value is 1.0:
+//
+//            sign  exponent  mantissa
+//   float32    1   01111101  100 11001100110011001101
+//                  `-- level --' `- rounded away ---'   up with probability 0.8, as here:
+//   rounded    1   01111101  101                        -0.40625, at level 1005
+//   1.0        0   01111111  000                        level 1016, so the scale is 1016 - 126 =
+//   890 code       1   1110011                              the sign, and 1005 - 890 = 115
+//
+// A second moment has no sign, so its codes have eight bits. Code 0 is zero. The levels are the
+// same in every block, so a change of scale rounds nothing. If it did, that noise would swamp a
+// second moment.
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "portable.h"
 
@@ -15,51 +29,60 @@ inline constexpr int kBlock = 64;  // elements
 
 inline int64_t blocks_in(int64_t size) { return (size + kBlock - 1) / kBlock; }
 
-// The sign and the level, where a bfloat16 has them.
+// The bits of a float32 whose level has been rounded stochastically. Those below it mean nothing.
 FUSED_INLINE uint32_t round_to_level(float value, uint32_t noise) {
-  return (bit_cast<uint32_t>(value) + (noise << 4)) >> 16;
+  return bit_cast<uint32_t>(value) + (noise << 4);
 }
 
-template <bool kSigned>
-struct Codes {
-  // The highest code stands for infinity and NaN, which therefore leave the scale alone.
-  static constexpr int16_t kNotFinite = kSigned ? 127 : 255;
-  static constexpr int16_t kInfinity = 0x7f80;
+// `Bits` holds the upper bits of a float32. The CPU takes 16, which doubles a vector's lanes. A GPU
+// takes all 32, since narrower integers cost it extra instructions. The codes are the same.
+template <bool kSigned, class Bits>
+class Codes {
+  using Int = std::make_signed_t<Bits>;
 
-  // A negative second moment, whose root is NaN, counts as not finite.
-  FUSED_INLINE static uint16_t magnitude(uint16_t rounded) {
-    return kSigned ? rounded & 0x7fff : rounded;
+  static constexpr int kWidth = 8 * sizeof(Bits), kBelowLevel = kWidth - 12;
+  static constexpr Bits kSign = Bits{1} << (kWidth - 1);
+  static constexpr Int kInfinityLevel = 0x7f8, kInfinity = kInfinityLevel << kBelowLevel;
+
+  // The highest code stands for infinity and NaN.
+  static constexpr Int kNotFinite = kSigned ? 127 : 255;
+
+  // A negative second moment keeps its sign here, so it counts as not finite, as its root would be.
+  FUSED_INLINE static Bits magnitude(Bits rounded) { return kSigned ? rounded & ~kSign : rounded; }
+
+ public:
+  // The distance below the largest finite float. The least of these finds a block's largest value,
+  // and x86 has one instruction for that. Infinity and NaN wrap around, and so leave it alone.
+  FUSED_INLINE static Bits headroom(Bits rounded) {
+    return static_cast<Bits>(kInfinity - 1 - magnitude(rounded));
   }
 
-  // The distance below the largest finite value, which wraps around for infinity and NaN. x86 has
-  // one instruction for the least of unsigned numbers, and none for the greatest.
-  FUSED_INLINE static uint16_t depth(uint16_t rounded) {
-    return static_cast<uint16_t>(kInfinity - 1 - magnitude(rounded));
-  }
-
-  FUSED_INLINE static int16_t scale_for(uint16_t least_depth) {
-    const int scale = ((kInfinity - 1 - least_depth) >> 4) - (kNotFinite - 1);
-    return static_cast<int16_t>(scale > 0 ? scale : 0);
+  FUSED_INLINE static Int scale_for(Bits least_headroom) {
+    const int top_level = kInfinityLevel - 1 - static_cast<int>(least_headroom >> kBelowLevel);
+    const int scale = top_level - (kNotFinite - 1);
+    return static_cast<Int>(scale > 0 ? scale : 0);
   }
 
   // Below the block's range, a first moment falls to zero and a second moment stays at the lowest
   // code. Both shrink the update, so none can explode.
-  FUSED_INLINE static uint16_t encode(uint16_t rounded, int16_t scale) {
-    const int16_t own = magnitude(rounded) >> 4, lowest = kSigned ? 0 : own < 1 ? own : 1;
-    const auto above = static_cast<int16_t>(own - scale);
-    const int16_t raised = above > lowest ? above : lowest;
-    const int16_t code = raised < kNotFinite ? raised : kNotFinite;
-    return static_cast<uint16_t>(kSigned ? code | (rounded >> 8 & 0x80) : code);
+  FUSED_INLINE static Bits encode(Bits rounded, Int scale) {
+    const Int level = magnitude(rounded) >> kBelowLevel;
+    const Int lowest = kSigned ? 0 : level < 1 ? level : 1;
+    const auto above = static_cast<Int>(level - scale);
+    const Int raised = above > lowest ? above : lowest;
+    const Int code = raised < kNotFinite ? raised : kNotFinite;
+    return static_cast<Bits>(kSigned ? code | (rounded >> (kWidth - 8) & 0x80) : code);
   }
 
-  // Gives a bfloat16. Comparing the codes themselves would make compilers mix 8 and 16-bit lanes.
-  FUSED_INLINE static uint16_t decode(uint8_t stored, int16_t scale) {
-    const auto base = static_cast<int16_t>(scale << 4);
-    const auto end = static_cast<int16_t>(base + (kNotFinite << 4));
-    const auto wide = static_cast<int16_t>(kSigned ? static_cast<int8_t>(stored) : stored);
-    const auto size = static_cast<int16_t>(base + (wide << 4 & kNotFinite << 4));
-    const int16_t finite = size > base ? size : 0, own = size < end ? finite : kInfinity;
-    return static_cast<uint16_t>(own | (wide & 0x8000));
+  // Every comparison is of shifted codes. With the bytes themselves, a vectoriser would mix 8-bit
+  // and 16-bit lanes.
+  FUSED_INLINE static Bits decode(uint8_t stored, Int scale) {
+    const auto extended = static_cast<Bits>(kSigned ? static_cast<int8_t>(stored) : stored);
+    const auto above = static_cast<Int>(extended << kBelowLevel & kNotFinite << kBelowLevel);
+    const auto sum = static_cast<Bits>(above + (static_cast<Bits>(scale) << kBelowLevel));
+    const Bits finite = above > 0 ? sum : 0;
+    const Bits size = above < kNotFinite << kBelowLevel ? finite : kInfinity;
+    return static_cast<Bits>(size | (extended & kSign));
   }
 };
 
