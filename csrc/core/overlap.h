@@ -10,21 +10,21 @@ namespace fused {
 
 inline bool any_overlap(Tasks tasks) {
   if (tasks.size() < 2) return false;
-  struct Slice {
+  struct Range {
     uintptr_t begin, end;
   };
-  std::vector<Slice> slices;
-  slices.reserve(tasks.size());
+  std::vector<Range> ranges;
+  ranges.reserve(tasks.size());
   for (const Task& task : tasks) {
     const int64_t bytes = task.size * bytes_of(task.kind.formats.param);
     // An empty parameter that is listed twice still shares its step count.
     const auto begin =
         reinterpret_cast<uintptr_t>(bytes != 0 ? task.arrays.param : task.count.address);
-    if (begin != 0) slices.push_back({begin, begin + std::max<int64_t>(bytes, 1)});
+    if (begin != 0) ranges.push_back({begin, begin + std::max<int64_t>(bytes, 1)});
   }
-  std::ranges::sort(slices, {}, &Slice::begin);
-  const auto touch = [](Slice a, Slice b) { return a.end > b.begin; };
-  return std::ranges::adjacent_find(slices, touch) != slices.end();
+  std::ranges::sort(ranges, {}, &Range::begin);
+  const auto touch = [](Range a, Range b) { return a.end > b.begin; };
+  return std::ranges::adjacent_find(ranges, touch) != ranges.end();
 }
 
 // Calls run(tasks) on consecutive parts, none of which overlaps itself.

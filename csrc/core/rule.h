@@ -1,12 +1,14 @@
-// The vocabulary of the rules. The algorithm in rules/name.h is the struct Name, with:
+// The contract of a rule. The algorithm in rules/name.h is the struct Name, with:
 //   kName         its name in the native module
 //   kSettings     the keys that it reads from a parameter group
 //   kState        the buffers that it keeps for each parameter
 //   kCounts       whether torch keeps a step count for it
 //   kTakesSparse  whether torch's class takes sparse gradients
-//   Rule          one element's update, with coefficients that `at` works out in double. The
-//                 gradient that it gets includes the L2 penalty that its member `l2` asks for.
-//                 A NaN in the state must reach the weight, or go through `with_plain_nan`
+//   Rule          the coefficients of one step, and what is done with them:
+//     at          computes them from the settings, in double
+//     l2          the weight of the L2 penalty, which `update` gets as part of its gradient
+//     update      moves one element. A NaN in its state must also make the new weight NaN, or else
+//                 pass through `with_plain_nan`
 #pragma once
 
 #include <cmath>
@@ -27,7 +29,7 @@ struct SettingKey {
   SettingForm form = kNumber;
 };
 
-// Bit i says that buffer i of kState is in use.
+// A set of buffers: bit i stands for buffer i of kState.
 using StateSet = unsigned;
 
 FUSED_INLINE constexpr bool contains(StateSet set, int buffer) { return set >> buffer & 1; }
@@ -36,7 +38,7 @@ struct StateKey {
   const char* name;
   Format narrowest;                 // what it is stored as when 8 bits are asked for
   const char* only_with = nullptr;  // the setting that switches this buffer on
-  StateSet bfloat16_with = 0;       // buffers that would magnify its 8-bit rounding
+  StateSet bfloat16_with = 0;       // with any of these buffers, 8 bits are too few for it
 
   constexpr Format narrowest_among(StateSet kept) const {
     return kept & bfloat16_with ? Format::kBfloat16 : narrowest;
@@ -49,7 +51,7 @@ struct Step {
   double resolution;  // relative spacing of the stored state; 0 if it keeps all computed bits
 };
 
-// By squaring: std::pow would give other bits on the GPU than on the CPU.
+// Exponentiation by squaring. std::pow would give other bits on the GPU than on the CPU.
 FUSED_INLINE double power(double base, double count) {
   double result = 1;
   for (auto n = static_cast<uint64_t>(fmin(fmax(count, 0.0), 0x1p53)); n != 0; n >>= 1) {
@@ -65,8 +67,8 @@ FUSED_INLINE Real maximum(Real a, Real b) {
   return ((a > b) | (a != a)) ? a : b;
 }
 
-// For state whose NaN may not reach the weight. Rounding adds noise to the state of a sound weight,
-// which would carry out of some NaNs.
+// Replaces any NaN by one whose low bits are zero. Stochastic rounding adds noise to an element's
+// state unless its weight is NaN, and that sum could turn another NaN into a number.
 template <class Real>
 FUSED_INLINE Real with_plain_nan(Real value) {
   return value == value ? value : Real(bit_cast<float>(0x7fc00000u));

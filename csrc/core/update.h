@@ -21,8 +21,8 @@ struct Update {
   Rule rule;
   Real unscale;         // undoes a GradScaler's scale
   Real grad_factor;     // the same with clipping, and negated for `maximize`
-  Real average_weight;  // of the new weights
-  uint32_t key;
+  Real average_weight;  // the share of the new weights in the average
+  uint32_t key;         // seeds the rounding noise
   bool stochastic;
 
   FUSED_INLINE static Update at(const Settings& settings, Formats formats, Count count,
@@ -44,17 +44,17 @@ struct Update {
 
   FUSED_INLINE void apply(Real& param, Real grad, Real (&state)[kBuffers]) const {
     const Real scaled = grad_factor * grad, penalised = scaled + rule.l2 * param;
-    // Without the choice, a weight of -inf would turn into 0 * inf.
+    // Adding a penalty of 0 is not harmless: for an infinite weight it is NaN.
     rule.update(param, rule.l2 != 0 ? penalised : scaled, state);
   }
 
-  // The average is stored with its bias already corrected. An infinite weight is its own average.
+  // The average is stored with its bias already corrected. The test keeps inf - inf out of it.
   FUSED_INLINE Real averaged(Real average, Real param) const {
     const Real moved = average + average_weight * (param - average);
     return param == average ? average : moved;
   }
 
-  FUSED_INLINE bool draws_noise(Formats formats) const {
+  FUSED_INLINE bool rounds_stochastically(Formats formats) const {
     return is_coded(formats.state) || (formats.needs_noise() && stochastic);
   }
 
@@ -63,21 +63,24 @@ struct Update {
 
   FUSED_INLINE bool is_common_case() const { return stochastic && unscale == 1 && rule.l2 == 0; }
 
-  // The same update, for a loop in which what `is_common_case` has tested should be constant.
+  // A copy in which the values that `is_common_case` tests are constants, so that the compiler
+  // drops their branches from a loop.
   FUSED_INLINE Update as_common_case() const {
-    Update ordinary = *this;
-    ordinary.stochastic = true;
-    ordinary.unscale = 1;
-    ordinary.rule.l2 = 0;
-    return ordinary;
+    Update common = *this;
+    common.stochastic = true;
+    common.unscale = 1;
+    common.rule.l2 = 0;
+    return common;
   }
 
+  // The format that a buffer is stored in.
   FUSED_INLINE static constexpr Format format_of(int buffer, Formats formats) {
     return is_coded(formats.state) ? Format(kNarrowest >> 8 * buffer & 0xff) : formats.state;
   }
 
  private:
-  // A byte for each buffer: device code may read a constant only if it is a scalar.
+  // Each buffer's narrowest format, in one byte each: device code may read a constant only if it is
+  // a scalar.
   static constexpr uint32_t kNarrowest = [] {
     uint32_t packed = 0;
     for (int b = 0; b < kBuffers; ++b) {

@@ -8,6 +8,7 @@
 
 namespace fused {
 
+// Where a Number is: in the Number itself, or at its address as a float or a double.
 enum class Source : uint8_t { kValue, kFloat32, kFloat64 };
 
 // A number that is known to the host, or lies in the memory of the device that runs the step.
@@ -74,7 +75,7 @@ struct OptionalState {
   Count average_count;
 };
 
-// What all tasks of one launch have in common.
+// What selects a task's kernel.
 struct Kind {
   uint8_t algorithm;  // index into Algorithms
   uint8_t kept;       // a StateSet
@@ -91,7 +92,7 @@ struct Task {
   const Settings* settings;
   Count count;
   Kind kind;
-  bool fresh;
+  bool fresh;  // its buffers were created for this step
 };
 
 // Tasks on one device, no two of which share parameter memory.

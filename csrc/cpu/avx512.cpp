@@ -14,7 +14,8 @@ struct Avx512 {
     return kLoop(arguments...);
   }
 
-  // At full width, or a load would wait for two stores. Without a mask, GCC 12 warns falsely.
+  // These convert 16 at a time, because a 512-bit load of two 256-bit stores would stall. They take
+  // the masked forms only because GCC 12 warns falsely of the plain ones.
   static constexpr __mmask16 kAll = 0xffff;
 
   [[gnu::target("avx512f")]] static void widen_float16(const uint16_t* from, float* to) {

@@ -39,7 +39,7 @@ FUSED_INLINE void decode_as(Stored from, int64_t at, int size, uint16_t* to) {
   }
 }
 
-// Finding a scale takes long, so all come first.
+// All scales are found first. Each has a long latency, and so they overlap.
 template <class Code>
 FUSED_INLINE void encode_as(const uint16_t* rounded, Stored to, int64_t at, int size) {
   uint8_t* const codes = static_cast<uint8_t*>(to.array) + at;
@@ -51,7 +51,8 @@ FUSED_INLINE void encode_as(const uint16_t* rounded, Stored to, int64_t at, int 
   }
   for (int first = 0; first < size; first += kBlock) {
     const int16_t scale = scales[first / kBlock];
-    alignas(64) uint16_t wide[kBlock];  // or the compiler would narrow each operand by itself
+    // Straight into bytes, the compiler would pack each operand, and not just the result.
+    alignas(64) uint16_t wide[kBlock];
     fill_block(wide, [&](int i) { return Code::encode(rounded[first + i], scale); });
     fill_block(codes + first, [&](int i) { return wide[i]; });
   }
@@ -94,14 +95,14 @@ FUSED_INLINE Real* decode(const Stored& from, int64_t at, Real* __restrict scrat
   return scratch;
 }
 
-// Without `draws`, a 16-bit format rounds to nearest. Codes always need them.
+// Without `noise`, a 16-bit format rounds to nearest. Codes always need it.
 template <class Isa, class Real>
-FUSED_INLINE void encode(Real* __restrict values, const uint32_t* draws, const Stored& to,
+FUSED_INLINE void encode(Real* __restrict values, const uint32_t* noise, const Stored& to,
                          int64_t at) {
   if (bytes_of(to.format) == sizeof(Real)) return;
   if (is_coded(to.format)) {
     alignas(64) uint16_t rounded[kBlock];
-    fill_block(rounded, [&](int i) { return round_to_level(float(values[i]), draws[i]) >> 16; });
+    fill_block(rounded, [&](int i) { return round_to_level(float(values[i]), noise[i]) >> 16; });
     return encode_codes(rounded, to, at, kBlock);
   }
   if (to.format == Format::kFloat32) {
@@ -113,13 +114,14 @@ FUSED_INLINE void encode(Real* __restrict values, const uint32_t* draws, const S
     fill_block(halves, [&](int i) { return Master::weight(float(values[i])); });
     fill_block(static_cast<int16_t*>(to.auxiliary) + at,
                [&](int i) { return Master::remainder(float(values[i])); });
-  } else if (to.format == Format::kBfloat16 && draws != nullptr) {
-    fill_block(halves, [&](int i) { return Bfloat16::store(float(values[i]), {true, draws[i]}); });
+  } else if (to.format == Format::kBfloat16 && noise != nullptr) {
+    fill_block(halves, [&](int i) { return Bfloat16::store(float(values[i]), {true, noise[i]}); });
   } else if (to.format == Format::kBfloat16) {
     fill_block(halves, [&](int i) { return Bfloat16::store(float(values[i]), {}); });
   } else if constexpr (sizeof(Real) == sizeof(float)) {
-    if (draws != nullptr)
-      fill_block(values, [&](int i) { return Float16::settle(values[i], {true, draws[i]}); });
+    if (noise != nullptr)
+      fill_block(values,
+                 [&](int i) { return Float16::round_stochastically(values[i], {true, noise[i]}); });
     Isa::narrow_float16(values, halves);
   }
 }

@@ -6,7 +6,8 @@
 
 namespace fused::cpu {
 
-// The loops take their arguments by value: stores to the arrays must not appear to change them.
+// Every loop takes its arguments by value. Through a reference, the compiler would load them again
+// after each store to an array.
 template <class Update>
 FUSED_INLINE void in_place_loop(const Update update, const Arrays arrays, void* average,
                                 int64_t size) {

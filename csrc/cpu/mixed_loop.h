@@ -27,8 +27,8 @@ FUSED_INLINE void make_noise(uint32_t key, int64_t first, const uint16_t* old_we
   fill_block(noise, [&](int i) { return noise_unless_nan(params[i], halves[i]); });
 }
 
-// Inlined where the formats are constants; otherwise one copy serves every rule. A Stored goes by
-// reference, since copying it to the stack stalls the call.
+// Calls a codec. A kernel with fixed formats inlines it, and the generic kernels of all rules share
+// one copy. Pass a Stored by reference: copying it to the stack stalls the call.
 template <class Isa, bool kInline, auto kFunction, class... Arguments>
 FUSED_INLINE auto call(Arguments... arguments) {
   if constexpr (kInline) {
@@ -38,7 +38,7 @@ FUSED_INLINE auto call(Arguments... arguments) {
   }
 }
 
-template <class Isa, bool kConstant, class Update>
+template <class Isa, bool kIsFixed, class Update>
 FUSED_INLINE void mixed_loop(const Update update, const Formats formats, const Arrays arrays,
                              const OptionalState optional, int64_t first, int64_t size) {
   using Real = typename Update::Real;
@@ -52,35 +52,35 @@ FUSED_INLINE void mixed_loop(const Update update, const Formats formats, const A
   FUSED_UNROLL
   for (int b = 0; b < kBuffers; ++b) state[b] = stored_state<Update>(b, formats, arrays, optional);
   alignas(64) Real scratch[2 + kBuffers][kBlock];
-  alignas(64) uint32_t noise[kBlock];
-  const bool draws_noise = update.draws_noise(formats);
-  const uint32_t* const draws = draws_noise ? noise : nullptr;
+  alignas(64) uint32_t block_noise[kBlock];
+  const bool is_stochastic = update.rounds_stochastically(formats);
+  const uint32_t* const noise = is_stochastic ? block_noise : nullptr;
 
   for (int64_t at = 0; at < size; at += kBlock) {
-    Real* const params = call<Isa, kConstant, kDecode>(std::cref(param), at, scratch[0]);
-    Real* const grads = call<Isa, kConstant, kDecode>(std::cref(grad), at, scratch[1]);
+    Real* const params = call<Isa, kIsFixed, kDecode>(std::cref(param), at, scratch[0]);
+    Real* const grads = call<Isa, kIsFixed, kDecode>(std::cref(grad), at, scratch[1]);
     Real* buffers[kBuffers] = {};
     FUSED_UNROLL
     for (int b = 0; b < kBuffers; ++b) {
       if (contains(Update::kKept, b))
-        buffers[b] = call<Isa, kConstant, kDecode>(std::cref(state[b]), at, scratch[2 + b]);
+        buffers[b] = call<Isa, kIsFixed, kDecode>(std::cref(state[b]), at, scratch[2 + b]);
     }
 
     apply_to_each<kBlock>(update, params, grads, buffers);
     if (formats.averaged)
       average_each<kBlock>(update, stream<Real, kBlock>(optional.average, at), params);
-    if (draws_noise) {
+    if (is_stochastic) {
       const uint16_t* old_weights =
           is_narrow(formats.param) ? static_cast<uint16_t*>(param.array) + at : kNoWeights;
-      call<Isa, kConstant, make_noise<Real>>(update.key, first + at, old_weights, params, grads,
-                                             noise);
+      call<Isa, kIsFixed, make_noise<Real>>(update.key, first + at, old_weights, params, grads,
+                                            block_noise);
     }
 
-    call<Isa, kConstant, kEncode>(params, draws, std::cref(param), at);
+    call<Isa, kIsFixed, kEncode>(params, noise, std::cref(param), at);
     FUSED_UNROLL
     for (int b = 0; b < kBuffers; ++b) {
       if (contains(Update::kKept, b))
-        call<Isa, kConstant, kEncode>(buffers[b], draws, std::cref(state[b]), at);
+        call<Isa, kIsFixed, kEncode>(buffers[b], noise, std::cref(state[b]), at);
     }
     if (update.rewrites_grad()) {
       unscale_each<kBlock>(update, grads);

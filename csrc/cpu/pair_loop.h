@@ -1,5 +1,8 @@
-// The loop for bfloat16 weights and gradients with state of 16 bits or fewer. Arithmetic, not
-// memory, bounds it. Each stage is a loop of its own, so that little waits on the rule's division.
+// The loop for bfloat16 weights and gradients with state of 16 bits or fewer.
+//
+// It is limited by arithmetic, so it holds two elements in each 32-bit lane, which saves shuffles.
+// Decoding, the rule, rounding and encoding are separate loops over a span of elements. In a single
+// loop, everything after the rule would wait for its division.
 #pragma once
 
 #include "core/update.h"
@@ -7,16 +10,16 @@
 
 namespace fused::cpu {
 
-// Up to kSize elements on their way through the stages. Under kUnguarded, a stage leaves out its
-// guards against NaN and against weights that the user has overwritten.
+// The stages for one span. With kUnguarded, a stage assumes that no weight is NaN, and that master
+// bits still fit their weights. `apply` finds out whether that was true.
 template <Formats kFormats, class Update>
 class PairSpan {
  public:
-  // Long spans spread each stage's start-up. Wider state needs the even prefetching of short ones.
+  // Codes have more stages, whose start-up a long span spreads. Short spans prefetch more evenly.
   static constexpr bool kCoded = is_coded(kFormats.state);
   static constexpr int kSize = (kCoded ? 8 : 2) * kBlock, kBuffers = Update::kBuffers;
 
-  // Apart from the span, whose members can then live in registers.
+  // These arrays are not members, so that the compiler can keep the members in registers.
   struct Scratch {
     alignas(64) uint16_t levels[kBuffers][kSize];
     alignas(64) float params[2][kSize / 2], state[kBuffers][2][kSize / 2];
@@ -39,7 +42,7 @@ class PairSpan {
     }
   }
 
-  // Writes to the scratch alone. False if it was hopeful in vain.
+  // Runs the rule, and writes only to the scratch. If it returns false, run it again with guards.
   template <bool kUnguarded>
   FUSED_INLINE bool apply(const Update update) {
     uint32_t not_finite = 0;
@@ -60,8 +63,8 @@ class PairSpan {
           if (contains(Update::kKept, b)) scratch_.state[b][lane][i] = state[b];
         }
       }
-      const uint32_t overwritten = kFormats.master ? params_[i].signs_if_not_finite() : 0;
-      not_finite |= overwritten | -uint32_t{std::isunordered(param[0], param[1])};
+      const uint32_t old_weights = kFormats.master ? params_[i].signs_if_not_finite() : 0;
+      not_finite |= old_weights | -uint32_t{std::isunordered(param[0], param[1])};
     }
     return !kUnguarded || (not_finite & Pair::kSigns) == 0;
   }
@@ -121,9 +124,9 @@ class PairSpan {
   template <bool kUnguarded>
   FUSED_INLINE float weight(size_t i, int lane) const {
     if constexpr (!kFormats.master) return params_[i].get(lane);
-    const uint32_t seen = params_[i].half(lane);
+    const uint32_t stored = params_[i].half(lane);
     const int32_t remainder = remainders_[i].signed_half(lane);
-    return kUnguarded ? Master::join(seen, remainder) : Master::load(seen, remainder);
+    return kUnguarded ? Master::join(stored, remainder) : Master::load(stored, remainder);
   }
 
   size_t pairs_;
@@ -135,16 +138,17 @@ template <Formats kFormats, class Update>
 FUSED_INLINE void pair_loop(const Update update, const Arrays arrays, const OptionalState optional,
                             int64_t first, int64_t size) {
   using Span = PairSpan<kFormats, Update>;
-  constexpr bool kUnguarded = Span::kCoded;  // over a short span, the test costs what it saves
+  // Over a short span, testing for NaN costs as much as the guards.
+  constexpr bool kTryUnguarded = Span::kCoded;
   typename Span::Scratch scratch;
-  bool ordinary = update.is_common_case();
+  bool fast_path = update.is_common_case();
   for (int64_t at = 0; at < size; at += Span::kSize) {
     Span span(arrays, optional, at, size - at, scratch);
-    // One failure ends the hope: a pruned tensor would fail in every span.
-    ordinary = ordinary && span.template apply<kUnguarded>(update.as_common_case());
-    if (!ordinary) span.template apply<false>(update);
+    // After one failure the guards stay on, since a pruned tensor would fail in every span.
+    fast_path = fast_path && span.template apply<kTryUnguarded>(update.as_common_case());
+    if (!fast_path) span.template apply<false>(update);
 
-    if (kUnguarded && ordinary) {
+    if (kTryUnguarded && fast_path) {
       span.template round<true, true>(update.key, first + at);
     } else if (Span::kCoded || update.stochastic) {
       span.template round<false, true>(update.key, first + at);

@@ -9,7 +9,8 @@
 
 namespace fused::cpu {
 
-// Where the nth block to be read starts. One stream would leave a third of the bandwidth unused.
+// The first element of the nth block to read. The four quarters of a span take turns, because one
+// sequential stream would leave a third of the bandwidth unused.
 FUSED_INLINE int64_t in_four_streams(int64_t n, int64_t blocks) {
   const int64_t quarter = blocks >> 2;
   return kBlock * (n < 4 * quarter ? (n & 3) * quarter + (n >> 2) : n);

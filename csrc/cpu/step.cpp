@@ -14,8 +14,8 @@ void for_each_array(Formats formats, Slice& slice, Visit visit) {
   visit(arrays.param, bytes_of(formats.param));
   visit(arrays.grad, bytes_of(formats.grad));
   for (int b = 0; b < kMaxState; ++b) {
-    const bool stays_wide = is_coded(formats.state) && optional.scales[b] == nullptr;
-    if (arrays.state[b]) visit(arrays.state[b], stays_wide ? 2 : bytes_of(formats.state));
+    const bool is_bfloat16 = is_coded(formats.state) && optional.scales[b] == nullptr;
+    if (arrays.state[b]) visit(arrays.state[b], is_bfloat16 ? 2 : bytes_of(formats.state));
   }
   if (formats.master) visit(optional.master_bits, 2);
   if (formats.averaged) visit(optional.average, bytes_of(formats.real()));

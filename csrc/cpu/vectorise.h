@@ -17,9 +17,9 @@
 
 namespace fused::cpu {
 
-inline constexpr int kTile = 32;  // elements
+inline constexpr int kTile = 32;  // elements in one iteration of the in-place loop
 
-// Two 16-bit elements in a word: shifts then take the place of shuffles.
+// Two 16-bit elements in a 32-bit word. A shift or a mask widens each, with no shuffle.
 static_assert(std::endian::native == std::endian::little);
 struct [[gnu::packed, gnu::may_alias]] Pair {
   static constexpr uint32_t kSigns = 0x80008000;
@@ -30,7 +30,7 @@ struct [[gnu::packed, gnu::may_alias]] Pair {
   FUSED_INLINE int32_t signed_half(int lane) const { return int32_t(bits << 16 * !lane) >> 16; }
   FUSED_INLINE float get(int lane) const { return Bfloat16::load(bits >> 16 * lane); }
 
-  // Adding 1 to the highest exponent carries into the sign.
+  // Sets the sign bit of each infinity and NaN: adding 1 to their exponent carries into it.
   FUSED_INLINE uint32_t signs_if_not_finite() const { return (bits & ~kSigns) + 0x00800080; }
 
   template <class HalfAt>

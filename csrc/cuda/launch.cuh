@@ -10,7 +10,7 @@
 
 #include "cuda/errors.h"
 
-// Threads read such an argument where it lies, and get no copy of their own.
+// Threads read such an argument in place. Otherwise each could get a copy in local memory.
 #ifdef __CUDACC__
 #define FUSED_GRID_CONSTANT(Type) const __grid_constant__ Type
 #endif
@@ -29,8 +29,8 @@ void launch(Kernel kernel, const Table& table, uint32_t blocks, cudaStream_t str
   if (error != cudaSuccess) throw std::runtime_error(launch_failure(error));
 }
 
-// Calls launch_some(batch) with batches of items that are not empty and have one key. It returns
-// how many of the batch fitted in its table, and gets the rest again.
+// Calls launch_some(batch) with batches of items that are not empty and have equal keys. It must
+// return how many of the batch it has launched, and is then called with the rest.
 template <class Item, class Key, class LaunchSome>
 void launch_by_key(std::span<const Item> items, Key Item::* key, const LaunchSome& launch_some) {
   std::vector<const Item*> waiting;

@@ -87,7 +87,7 @@ class Operand {
     }
   }
 
-  // The shuffles of `encode` come between every read of a scale and this write.
+  // Writing the scale cannot race with its reads: the shuffles of `encode` come between them.
   __device__ __forceinline__ void store(Place place) const {
     packet_.store(array_, bytes_of(format_), place);
     if (master_) remainders_.store(auxiliary_, 2, place);

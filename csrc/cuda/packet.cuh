@@ -24,8 +24,8 @@ struct Place {
   bool is_whole = false;  // the caller has checked that the packet is full and its array aligned
 };
 
-// It holds whole words. Copying bytes would make the compiler unpack each load at once, and so
-// wait for it before the next can start.
+// A packet holds whole 32-bit words. With an array of bytes, the compiler would unpack each load
+// at once, and so wait for it before starting the next.
 template <int kElements>
 class Packet {
  public:
@@ -62,7 +62,7 @@ class Packet {
     });
   }
 
-  // A type of which a packet cannot hold kElements compiles, for a branch that is never taken.
+  // A type too wide for the packet gives 0. Such calls are in branches that are never taken.
   template <class Element>
   __device__ __forceinline__ Element get(int i) const {
     constexpr int kBytes = sizeof(Element);

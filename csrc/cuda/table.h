@@ -36,7 +36,7 @@ struct GradientEntry {
   uint32_t first_block;
 };
 
-// Shares its entries out among blocks of threads: each block works on one slice of one entry.
+// Assigns its entries to blocks of threads: each block works on one slice of one entry.
 template <class Item, int kMost>
 struct Table {
   static constexpr int kCapacity = kMost;

@@ -106,7 +106,7 @@ __device__ __forceinline__ void update_packet(const Update& update, Formats form
     param.encode(p, rounding);
     for_each_buffer([&](int b) { buffers[b].encode(s[b], rounding); });
   };
-  if (update.draws_noise(formats)) {
+  if (update.rounds_stochastically(formats)) {
     Rounding stochastic[kElements];
     FUSED_UNROLL
     for (int i = 0; i < kElements; ++i)

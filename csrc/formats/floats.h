@@ -18,7 +18,7 @@ struct Bfloat16 {
   FUSED_INLINE static uint32_t store(float value, Rounding rounding) {
     const auto bits = bit_cast<uint32_t>(value);
     const uint32_t to_even = 0x7fff + (bits >> 16 & 1);
-    const uint32_t nearest = value == value ? to_even : 0;
+    const uint32_t nearest = value == value ? to_even : 0;  // a carry could make a NaN a number
     return (bits + (rounding.stochastic ? rounding.noise : nearest)) >> 16;
   }
 };
@@ -37,16 +37,16 @@ struct Float16 {
   }
 
   FUSED_INLINE static uint32_t store(float value, Rounding rounding) {
-    return nearest(settle(value, rounding));
+    return nearest(round_stochastically(value, rounding));
   }
 
-  // Makes the stochastic choice, after which rounding to nearest changes nothing.
-  FUSED_INLINE static float settle(float value, Rounding rounding) {
-    // The lift lines the spacing of subnormals up with the same mantissa bit as that of the rest.
-    const float magnitude = std::abs(value), lift = magnitude < 0x1p-14f ? 0x1p-14f : 0;
+  // Gives a float that float16 holds exactly, or `value` itself if rounding is not stochastic.
+  FUSED_INLINE static float round_stochastically(float value, Rounding rounding) {
+    // Float16's subnormals are spaced as its lowest binade is, so they are moved up into that one.
+    const float magnitude = std::abs(value), offset = magnitude < 0x1p-14f ? 0x1p-14f : 0;
     const uint32_t noisy =
-        bit_cast<uint32_t>(magnitude + lift) + (rounding.noise >> (16 - kDropped));
-    const float chosen = bit_cast<float>(noisy >> kDropped << kDropped) - lift;
+        bit_cast<uint32_t>(magnitude + offset) + (rounding.noise >> (16 - kDropped));
+    const float chosen = bit_cast<float>(noisy >> kDropped << kDropped) - offset;
     return rounding.stochastic ? std::copysign(chosen, value) : value;
   }
 
