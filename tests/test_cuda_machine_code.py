@@ -116,7 +116,7 @@ def test_no_vector_load_is_unpacked_before_the_next_one_starts(kernels):
         for load, following in itertools.pairwise(lines):
             if found := re.search(r"LDG\S*\.128 R(\d+)", load):
                 loaded = {f"R{int(found[1]) + word}" for word in range(4)}
-                read = set(re.findall(r"R\d+", following)[1:])
+                read = set(re.findall(r"\bR\d+", following)[1:])
                 assert not described(name).formats or not loaded & read, name
 
 
