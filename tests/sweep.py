@@ -25,6 +25,7 @@ CASES = [
     (torch.float64, None, {"ema_decay": 0.9, "state_dtype": INT8}),
     (BF16, None, {"master_weights": True}),
     (BF16, None, {"master_weights": True, "state_dtype": INT8}),
+    (BF16, None, {"master_weights": True, "state_dtype": torch.float32}),
     (BF16, None, {"master_weights": True, "state_dtype": torch.float32, "ema_decay": 0.9}),
     (BF16, None, {"state_dtype": INT8}),
     (torch.float32, None, {"state_dtype": INT8}),

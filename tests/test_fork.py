@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.harness import cases
 
 # A process of its own, since it matters whether anything has started threads before.
@@ -35,6 +37,7 @@ in_child(small)
 """
 
 
+@pytest.mark.slow
 @cases(
     ("parent", "then", "expected"),
     [

@@ -6,6 +6,7 @@ from torch import nn
 
 import _fused_optim
 from _fused_optim import thread_grain, tile
+from tests.additions.formats import FORMATS, SHAPES
 from tests.algorithms import IN_TORCH, named
 from tests.exact import by_torch, check_steps
 from tests.harness import NARROW, WIDE, Pair, Run, buffer_keys, cases, only, threads
@@ -160,6 +161,24 @@ def test_bits_do_not_depend_on_the_instruction_set(algorithm, dtype, grad_dtype,
     finally:
         _fused_optim.use_instruction_set(before)
     assert results.count(results[0]) == len(results)
+
+
+@only(named("adamw", "amsgrad", "sgd", "sgd_nesterov"))  # the rules with the most kernels
+@cases(
+    ("dtype", "options"),
+    [(dtype, {}) for dtype in [torch.float64, *NARROW]]
+    + [f for f in FORMATS if "ema_decay" not in f[1]],
+)
+@pytest.mark.every_case
+def test_kernels_with_formats_of_their_own_give_the_generic_bits(algorithm, device, dtype, options):
+    """With any format but float32, an average takes the generic kernel."""
+    results = []
+    for average in ({}, {"ema_decay": 0.9}):
+        run = Run(algorithm, device)
+        run.warm_up(run.new_params(SHAPES, dtype), **options, **average)
+        results.append(run.stored_bits())
+    for own, generic in zip(*results, strict=True):
+        assert own.items() < generic.items()
 
 
 def bits_at_offsets(run, dtype, grad_dtype, param_offset, grad_offset, state_offset):
