@@ -19,39 +19,50 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SITE = ROOT / "build" / "gpu"
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
 COMPILED_CASES = "AdamW-mlp,AdamW-gpt2"
+SMALL_CASES = "(logreg or actor-critic) and not (peers or epoch)"
+REHEARSAL = "Rehearsal on the stand-in: nothing ran on a GPU, and no time here means anything"
 
 Command = list[str]
 
 
-def build(out: Path, device: str) -> Iterator[Command]:
+def on_gpu(rehearsal: bool) -> Command:
+    """A Python that sees a GPU."""
+    return [str(ROOT / "scripts" / "stand_in_gpu") if rehearsal else sys.executable]
+
+
+def build(out: Path, rehearsal: bool) -> Iterator[Command]:
     shutil.rmtree(SITE, ignore_errors=True)
     offline = ["--no-build-isolation", "--no-deps", "--no-index"]
     yield [sys.executable, "-m", "pip", "install", *offline, "--target", str(SITE), str(ROOT)]
-    yield [sys.executable, "-m", "fused_optim"]
+    yield [*on_gpu(rehearsal), "-m", "fused_optim"]
 
 
-def test(out: Path, device: str) -> Iterator[Command]:
-    yield [*PYTEST, "tests/test_cuda_machine_code.py"]
-    slow = ["--ignore=tests/test_soak.py", "--ignore=tests/frameworks"]
+def test(out: Path, rehearsal: bool) -> Iterator[Command]:
+    yield [sys.executable, *PYTEST, "tests/test_cuda_machine_code.py"]
+    chosen = ["--only=cuda", "--ignore=tests/test_soak.py", "--ignore=tests/frameworks"]
+    chosen += [] if rehearsal else ["--every-case"]
     workers = ["-n", str(min(os.cpu_count() or 1, 8)), "--dist=worksteal", "--benchmark-disable"]
-    yield [*PYTEST, "-m", "cuda", "--tb=short", *slow, *workers]
+    yield [*on_gpu(rehearsal), *PYTEST, "--tb=short", *chosen, *workers]
 
 
-def sanitize(out: Path, device: str) -> Iterator[Command]:
-    sweep = [sys.executable, "-m", "tests.sweep", device, "amsgrad", "adamw", "sgd_nesterov"]
+def sanitize(out: Path, rehearsal: bool) -> Iterator[Command]:
+    sweep = [*on_gpu(rehearsal), "-m", "tests.sweep", "cuda", "amsgrad", "adamw", "sgd_nesterov"]
+    if rehearsal:  # compute-sanitizer needs a real driver
+        yield sweep
+        return
     for tool in ("memcheck", "racecheck"):
         options = ["--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=fused"]
-        yield ["compute-sanitizer", *options, *sweep] if device == "cuda" else sweep
+        yield ["compute-sanitizer", *options, *sweep]
 
 
-def benchmark(out: Path, device: str) -> Iterator[Command]:
-    options = [f"--device={device}", "--seconds=0.3", f"--compiled={COMPILED_CASES}"]
+def benchmark(out: Path, rehearsal: bool) -> Iterator[Command]:
+    options = ["--device=cuda", "--seconds=0.3", f"--compiled={COMPILED_CASES}"]
     files = [f"--report={out / 'benchmark.md'}", f"--benchmark-json={out / 'benchmark.json'}"]
     in_time = "(AdamW or not (stacks or corners)) and not test_import"
-    chosen = in_time if device == "cuda" else "mlp and not peers"
-    yield [*PYTEST, "benchmarks", *options, *files, "-k", chosen]
+    chosen = SMALL_CASES if rehearsal else in_time
+    yield [*on_gpu(rehearsal), *PYTEST, "benchmarks", *options, *files, "-k", chosen]
 
 
 STAGES = {stage.__name__: stage for stage in (build, test, sanitize, benchmark)}
@@ -62,6 +73,7 @@ def environment() -> dict[str, str]:
         "FUSED_OPTIM_CUDA": "ON",
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         "PYTHONPATH": os.pathsep.join(filter(None, [str(SITE), os.environ.get("PYTHONPATH")])),
+        "PYTHON": sys.executable,  # for scripts/stand_in_gpu
         "PYTHONUNBUFFERED": "1",
     }
 
@@ -80,17 +92,18 @@ def run(command: Command, log: Path) -> bool:
     return done.returncode == 0
 
 
-def versions(device: str) -> str:
+def versions(rehearsal: bool) -> str:
     program = (
         "import sys, torch; print('torch', torch.__version__, 'on Python', sys.version.split()[0]);"
-        f"sys.exit({device == 'cuda'} and not torch.cuda.is_available())"
+        "sys.exit(not torch.cuda.is_available())"
     )
-    found = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True)
+    command = [*on_gpu(rehearsal), "-c", program]
+    found = subprocess.run(command, env=environment(), stdout=subprocess.PIPE, text=True)
     if found.returncode != 0:
-        sys.exit("Torch sees no GPU. --rehearse runs what can be run without one.")
+        sys.exit("Torch sees no GPU." + ("" if rehearsal else " --rehearse uses the stand-in."))
     card = "nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader"
     lines = [
-        subprocess.getoutput(card) if device == "cuda" else "Rehearsal: nothing ran on a GPU",
+        REHEARSAL if rehearsal else subprocess.getoutput(card),
         found.stdout.strip(),
         "nvcc on PATH: " + subprocess.getoutput("nvcc --version").splitlines()[-1],
     ]
@@ -105,18 +118,20 @@ def main() -> int:
     parser.add_argument(
         "stages", nargs="*", metavar="stage", help=f"{', '.join(STAGES)}; default: all"
     )
-    parser.add_argument("--rehearse", action="store_true", help="use the CPU in place of the GPU")
+    parser.add_argument(
+        "--rehearse", action="store_true", help="use the stand-in in place of a GPU"
+    )
     options = parser.parse_args()
     if unknown := set(options.stages) - set(STAGES):
         parser.error(f"no such stage: {', '.join(sorted(unknown))}")
-    device, out = "cpu" if options.rehearse else "cuda", options.out.resolve()
+    rehearsal, out = options.rehearse, options.out.resolve()
 
-    summary, all_passed = versions(device), True
+    summary, all_passed = versions(rehearsal), True
     out.mkdir(parents=True, exist_ok=True)
     for name in options.stages or STAGES:
         log, start = out / f"{name}.log", time.monotonic()
         log.unlink(missing_ok=True)
-        results = [run(command, log) for command in STAGES[name](out, device)]
+        results = [run(command, log) for command in STAGES[name](out, rehearsal)]
         all_passed &= all(results)
         verdict = "passed" if all(results) else "FAILED"
         summary += f"- {name}: {verdict} in {time.monotonic() - start:.0f} s\n"
