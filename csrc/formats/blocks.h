@@ -74,15 +74,16 @@ class Codes {
     return static_cast<Bits>(kSigned ? code | (rounded >> (kWidth - 8) & 0x80) : code);
   }
 
-  // Every comparison is of shifted codes. With the bytes themselves, a vectoriser would mix 8-bit
-  // and 16-bit lanes.
+  // The tests are of the sum. Testing the code itself makes GCC mix 8-bit and 16-bit lanes, which
+  // costs a fifth of a step on Zen 3.
   FUSED_INLINE static Bits decode(uint8_t stored, Int scale) {
-    const auto extended = static_cast<Bits>(kSigned ? static_cast<int8_t>(stored) : stored);
-    const auto above = static_cast<Int>(extended << kBelowLevel & kNotFinite << kBelowLevel);
-    const auto sum = static_cast<Bits>(above + (static_cast<Bits>(scale) << kBelowLevel));
-    const Bits finite = above > 0 ? sum : 0;
-    const Bits size = above < kNotFinite << kBelowLevel ? finite : kInfinity;
-    return static_cast<Bits>(size | (extended & kSign));
+    const auto base = static_cast<Int>(scale << kBelowLevel);
+    const auto end = static_cast<Int>(base + (Bits{kNotFinite} << kBelowLevel));
+    const auto code = static_cast<Int>(kSigned ? static_cast<int8_t>(stored) : stored);
+    const auto sum =
+        static_cast<Int>(base + (code << kBelowLevel & Bits{kNotFinite} << kBelowLevel));
+    const Int finite = sum > base ? sum : 0, size = sum < end ? finite : kInfinity;
+    return static_cast<Bits>(size | (code & kSign));
   }
 };
 
