@@ -1,5 +1,6 @@
 """The global norm of the gradients, for `max_grad_norm` and `skip_nonfinite`."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,11 +9,12 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from fused_optim._distributed.agreement import NormComparison
+from fused_optim._distributed.replicas import ReplicaWatch
 from fused_optim._distributed.wrappers import Wrapping, has_process_group
 from fused_optim._gradients import squares
 from fused_optim._options import NormGroup
 from fused_optim._rule import params_of
-from fused_optim._tensors import is_capturing
+from fused_optim._tensors import is_capturing, is_dtensor
 
 REMEDY = (
     "Pass norm_group=, the process group whose ranks hold the different parts, for the norm of "
@@ -25,6 +27,7 @@ class GlobalNorm:
         self._group: NormGroup = None
         self._norm: Tensor | None = None
         self._comparison, self._compared_for = NormComparison(), (0, 0)
+        self._replicas = ReplicaWatch()
 
     def __reduce__(self) -> Any:
         """A process group cannot be saved. Without it, ranks that differ are told to set it."""
@@ -47,7 +50,7 @@ class GlobalNorm:
                 f'Invalid norm_group value: {group!r}; it must be None, "local" or a process '
                 "group that this rank is in"
             )
-        self._group = group
+        self._group, self._replicas = group, ReplicaWatch()
 
     def check_covers(
         self, params: list[Tensor], wrapping: Wrapping, error: type[Exception]
@@ -70,7 +73,10 @@ class GlobalNorm:
                 "for. Use the wrapper's own clipping, gradient_clipping in DeepSpeed."
             )
         group = None if isinstance(self._group, str) else self._group
-        total = squares.over_ranks(params, group)
+        total = squares.over_meshes(params, group)
+        if group is not None:
+            self._check_ranks_differ(params, group, total)
+            total = squares.over_group(total, group)
         if self._norm is None or self._norm.device != total.device:
             with torch.inference_mode(False):
                 self._norm = torch.empty((), dtype=torch.float64, device=total.device)
@@ -80,6 +86,23 @@ class GlobalNorm:
         if self._group is None and has_process_group():
             self._check_ranks_agree(params, wrapping, norm)
         return norm
+
+    def _check_ranks_differ(
+        self, params: list[Tensor], group: "dist.ProcessGroup", own: Tensor
+    ) -> None:
+        if self._replicas.is_done or group.size() == 1 or is_capturing(own.device):
+            return
+        # A DTensor's sum is the same on each rank, and is counted once all the same.
+        mine = own.new_zeros(()) + group.rank() if any(map(is_dtensor, params)) else own
+        mine = mine.nan_to_num(math.inf, math.inf)
+        most, negated_least = squares.over_group(
+            torch.stack([mine, -mine]), group, dist.ReduceOp.MAX
+        ).tolist()
+        if dist.get_backend(group) != "fake" and self._replicas.sees_replicas(-negated_least, most):
+            raise RuntimeError(
+                "The ranks of norm_group have the same gradients, as under DDP or DeepSpeed's "
+                "stage 0, so the norm would count each of them several times. Leave out norm_group."
+            )
 
     def _check_ranks_agree(self, params: list[Tensor], wrapping: Wrapping, norm: Tensor) -> None:
         # A wrapper that shards the parameters later changes their number or their sizes.

@@ -15,8 +15,8 @@ CPU = torch.device("cpu")
 DOUBLES = frozenset([torch.float64, torch.complex128])
 
 
-def over_ranks(params: list[Any], group: "dist.ProcessGroup | None") -> Tensor:
-    """Counts each shard once and each replica once, and adds up the ranks of `group`."""
+def over_meshes(params: list[Any], group: "dist.ProcessGroup | None") -> Tensor:
+    """Counts each shard and each replica of a DTensor once, when added up over `group`."""
     device = params[0].device if params and params[0].is_cuda else CPU
     sharded = [p for p in params if type(p) is not torch.nn.Parameter and is_dtensor(p)]
     plain = [p for p in params if not is_dtensor(p)] if sharded else params
@@ -32,12 +32,15 @@ def over_ranks(params: list[Any], group: "dist.ProcessGroup | None") -> Tensor:
             in_mesh = set(mesh.mesh.flatten().tolist())
             squares /= len(in_mesh.intersection(dist.get_process_group_ranks(group)))
         total += squares.to(device)
-    if group is not None:
-        backends = [entry.split(":")[0] for entry in dist.get_backend_config(group).split(",")]
-        total = total if device.type in backends else total.to(backends[0])
-        dist.all_reduce(total, group=group)
-        return total.to(device)
     return total
+
+
+def over_group(own: Tensor, group: "dist.ProcessGroup", op: Any = None) -> Tensor:
+    """The ranks' sum, or their `op`, on whichever device the group can reduce."""
+    backends = [entry.split(":")[0] for entry in dist.get_backend_config(group).split(",")]
+    total = own.to(own.device if own.device.type in backends else backends[0], copy=True)
+    dist.all_reduce(total, op=op or dist.ReduceOp.SUM, group=group)
+    return total.to(own.device)
 
 
 def _by_sharding(params: list[Any]) -> dict[tuple[Any, Any], list[Tensor]]:

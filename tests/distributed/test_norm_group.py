@@ -43,6 +43,18 @@ def test_stages_of_a_pipeline(ranks, norm_group, norms):
     assert ranks(2).run(step_a_stage, [(1.5, 2)] * 6, norm_group) == [(n, 0) for n in norms]
 
 
+def test_replicas_in_a_norm_group_all_stop_on_one_step(ranks):
+    grads = [(0, 0), (torch.nan, torch.nan), (1, 1), (2, 2), (3, 3)]
+    for stopped_on, message in ranks(2).run(step_a_stage, grads, "world", skip_nonfinite=True):
+        assert stopped_on == 4
+        assert "Leave out norm_group" in message
+
+
+@cases("grads", [[(2.5, 2.5)] * 3, [(1, 2), (1, 1), (2.5, 2.5)]])
+def test_stages_whose_norms_happen_to_tie_go_on(ranks, grads):
+    assert ranks(2).run(step_a_stage, grads, "world") == [(pytest.approx(50**0.5), 0)] * 2
+
+
 def test_a_nan_on_one_stage_skips_the_step_on_all(ranks):
     grads = [(1, torch.nan), (1.5, 2)]
     assert ranks(2).run(step_a_stage, grads, "world", skip_nonfinite=True) == [(5, 1)] * 2
