@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fused_optim import _torch_compat
+from fused_optim._options import Group, is_changed
 from fused_optim._tensors import widened
 
 ZERO = "ZeroRedundancyOptimizer"
@@ -44,16 +45,28 @@ class Wrapping:
 
     zero: weakref.ref[Any] | None = None
     began_with_parameters: bool = False
+    is_offloaded_by_torchao: bool = False
 
     @staticmethod
     def of(params: Iterable[Tensor]) -> "Wrapping":
-        zero = _zero_under_construction()
+        zero = _under_construction("torch.distributed.optim.zero_redundancy_optimizer")
         if zero is not None:
             # ZeRO would put the process group into its checkpoints, where it cannot be saved.
             for settings in (zero.defaults, *zero.param_groups):
                 settings.pop("norm_group", None)
         are_parameters = all(isinstance(param, nn.Parameter) for param in params)
-        return Wrapping(None if zero is None else weakref.ref(zero), are_parameters)
+        is_offloaded = _under_construction("torchao.optim.cpu_offload") is not None
+        return Wrapping(None if zero is None else weakref.ref(zero), are_parameters, is_offloaded)
+
+    def check_suits(self, group: Group) -> None:
+        if not self.is_offloaded_by_torchao:
+            return
+        for name in ("max_grad_norm", "skip_nonfinite", "ema_decay"):
+            if is_changed(group, name):
+                raise ValueError(
+                    f"{name} needs the whole model, but CPUOffloadOptimizer makes an optimizer "
+                    "for a copy of each tensor. Leave it out, or use FSDP2's CPUOffloadPolicy."
+                )
 
     def sharder_of(self, params: Iterable[Tensor]) -> str | None:
         """The wrapper that has made these plain tensors one rank's share of the model."""
@@ -80,9 +93,9 @@ class Wrapping:
         return whole
 
 
-def _zero_under_construction() -> Any:
-    """Found among the callers: ZeRO leaves no mark on the optimizer or on the parameters."""
-    module = sys.modules.get("torch.distributed.optim.zero_redundancy_optimizer")
+def _under_construction(module_name: str) -> Any:
+    """Found among the callers: such a wrapper leaves no mark on the optimizer or the parameters."""
+    module = sys.modules.get(module_name)
     frame = inspect.currentframe() if module else None
     while frame is not None and frame.f_globals is not vars(module):
         frame = frame.f_back

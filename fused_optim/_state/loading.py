@@ -11,7 +11,7 @@ from fused_optim import _checks, _options, _torch_compat
 from fused_optim._checks import Unusable
 from fused_optim._options import Group
 from fused_optim._rule import RuleOptimizer
-from fused_optim._state import buffer_average, counts
+from fused_optim._state import buffer_average, counts, foreign
 from fused_optim._state.counts import State
 from fused_optim._state.spec import StateSpec, StateSpecs, buffer_dtype
 
@@ -31,6 +31,8 @@ class Loading:
         if [len(g["params"]) for g in groups] != [len(g["params"]) for g in saved_groups]:
             return checkpoint  # torch refuses it
         states = {key: _copied(state) for key, state in checkpoint["state"].items()}
+        pairs = zip(saved_groups, groups, strict=True)
+        saved_groups = [foreign.group_in_torchs_form(saved, live, states) for saved, live in pairs]
         saved_groups = [self._merged(i, saved, states) for i, saved in enumerate(saved_groups)]
         repaired, specs = self._repaired(saved_groups), StateSpecs(self.optimizer)
         gpu_counts = _gpu_counts_on_the_host(states)
@@ -119,6 +121,7 @@ class Loading:
 
     def _take(self, state: State, param: Tensor, spec: StateSpec) -> None:
         """Takes out of `state` what torch must not cast, and makes it ready for `param`."""
+        foreign.decode_in_place(state, spec.buffers)
         spec.check_keys(state)
         spec.check_can_be_saved(param)
         taken, group = self.taken.setdefault(param, {}), spec.group

@@ -20,7 +20,7 @@ from fused_optim._state.loading import Loading
 from fused_optim._state.saving import put_in_torchs_form
 from fused_optim._tensors import HALF_DTYPES
 from fused_optim._torch_compat import is_profiling, tracer
-from fused_optim.optimizers import released_pickles
+from fused_optim.optimizers import foreign_arguments, released_pickles
 from fused_optim.optimizers.status import RESUME_FROM_AVERAGE, Status
 from fused_optim.optimizers.step_wrapper import is_compiling, wrap_only_when_observed
 from fused_optim.optimizers.weights import OtherWeights
@@ -33,6 +33,7 @@ class FusedOptimizer(OtherWeights):
 
     def _add_options(self, options: Any, fused: bool | None, **own: object) -> None:
         """Ends each constructor, after torch's has made the groups."""
+        foreign_arguments.refuse(options, type(self).__name__)
         _options.check_names(options, type(self).__name__)
         _options.install(self, {**options, **own})
         status = self._status
@@ -69,6 +70,7 @@ class FusedOptimizer(OtherWeights):
         ):
             raise ValueError("norm_group belongs to the whole optimizer, and not to a group")
         _options.check(group)
+        status.wrapping.check_suits(group)
         if status.is_constructed and needs_norm(group):
             status.norm.check_covers(group["params"], status.wrapping, ValueError)
         if group.get("master_weights"):
