@@ -48,6 +48,12 @@ class SpentGradient(Tensor):
         if operator is aten.add_.Tensor and isinstance(first, cls):
             raise RuntimeError(ACCUMULATED)
         # What clip_grad_norm_ does to a gradient that it need not clip.
+        if operator is aten._foreach_norm.Scalar and not kwargs:
+            return [aten.linalg_vector_norm.default(grad, *rest) for grad in first]
+        if operator is aten._foreach_mul_.Tensor:
+            for grad in first:
+                aten.mul_.Tensor(grad, *rest)
+            return None
         if getattr(first, "norm_before", None) is not None:
             if operator is aten.linalg_vector_norm.default and rest in ([], [2]) and not kwargs:
                 return first.norm_before.clone()
