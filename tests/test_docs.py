@@ -10,7 +10,7 @@ import torch
 import torch._inductor.config
 
 ROOT = Path(__file__).resolve().parents[1]
-OPTIONAL_LIBRARIES = {"accelerate", "lightning", "transformers"}
+OPTIONAL_LIBRARIES = {"accelerate", "lightning", "timm", "torchao", "transformers"}
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 
 

@@ -1,5 +1,8 @@
 """Accelerate, which wraps the optimizer and passes its state through a checkpoint."""
 
+import contextlib
+import functools
+
 import pytest
 import torch
 from torch.optim.lr_scheduler import ExponentialLR
@@ -21,13 +24,15 @@ class Training:
         opt = build(model.parameters())
         prepared = self.accelerator.prepare(model, opt, ExponentialLR(opt, 0.9))
         self.model, self.opt, self.scheduler = prepared
+        self.pause = contextlib.nullcontext
 
     def epoch(self, clips=True):
         losses = []
         for batch in self.batches:
             with self.accelerator.accumulate(self.model):
                 loss = loss_of(self.model, batch)
-                self.accelerator.backward(loss)
+                with contextlib.nullcontext() if self.accelerator.sync_gradients else self.pause():
+                    self.accelerator.backward(loss)
                 if clips and self.accelerator.sync_gradients:
                     self.accelerator.clip_grad_norm_(self.model.parameters(), 0.5)
                 self.opt.step()
@@ -87,3 +92,31 @@ def test_step_in_backward_through_the_wrapper(algorithm, device):
     assert early.epoch(clips=False) == ordinary.epoch(clips=False)
     with pytest.raises(RuntimeError, match=r"step_in_backward.*Clipping"):
         early.epoch(clips=True)
+
+
+@only(named("adamw"))
+def test_step_in_backward_accumulates_while_it_is_paused(algorithm, device):
+    ordinary, early = (
+        Training(algorithm.build, device, gradient_accumulation_steps=2) for _ in range(2)
+    )
+    early.pause = fused_optim.step_in_backward(early.opt).paused
+    assert early.epoch(clips=False) == ordinary.epoch(clips=False)
+
+
+@only(named("adamw"))
+def test_added_options_under_accumulation(algorithm, device):
+    options = {"ema_decay": 0.8, "master_weights": True, "state_dtype": "int8"}
+    build = functools.partial(algorithm.build, max_grad_norm=0.5, skip_nonfinite=True, **options)
+    prepared = Training(build, device, torch.bfloat16, gradient_accumulation_steps=2)
+    prepared.epoch(clips=False)
+    model = new_model(torch.bfloat16).to(device)
+    scheduler = ExponentialLR(opt := build(model.parameters()), 0.9)
+    for pair in zip(prepared.batches[::2], prepared.batches[1::2], strict=True):
+        for batch in pair:
+            (loss_of(model, batch) / 2).backward()
+        opt.step()
+        scheduler.step()
+        opt.zero_grad()
+    for export in (type(opt).ema_state_dict, type(opt).master_state_dict):
+        got, want = export(prepared.opt.optimizer, prepared.model), export(opt, model)
+        torch.testing.assert_close(got, want, rtol=0, atol=0)

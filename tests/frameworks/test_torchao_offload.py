@@ -58,3 +58,8 @@ def test_offloaded_and_resumed_run_is_the_ordinary_one(dtype, options):
 def test_options_that_need_the_whole_model_are_refused(options):
     with pytest.raises(ValueError, match=r"CPUOffloadOptimizer.*CPUOffloadPolicy"):
         offloaded(new_model(), **options)
+
+
+def test_step_in_backward_is_refused():
+    with pytest.raises(TypeError, match="CPUOffloadOptimizer"):
+        fused_optim.step_in_backward(offloaded(new_model()))
