@@ -14,7 +14,8 @@ endif()
 choose_cuda_architectures(${FUSED_OPTIM_NVCC} CMAKE_CUDA_ARCHITECTURES)
 enable_language(CUDA)
 
-add_library(cuda_kernels OBJECT csrc/cuda/norm.cu csrc/cuda/step.cu)
+file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
+add_library(cuda_kernels OBJECT ${cuda_sources})
 set_target_properties(cuda_kernels PROPERTIES CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
 # Clang warns of the host code that nvcc generates.
 set(host_warnings $<IF:$<CXX_COMPILER_ID:GNU>,-Wall$<COMMA>-Wextra,-w>)

@@ -13,7 +13,6 @@ from torch.optim import (
     LBFGS,
     Adafactor,
     Muon,
-    NAdam,
     Optimizer,
     Rprop,
     SparseAdam,
@@ -31,7 +30,7 @@ from fused_optim.optimizers.in_backward import step_in_backward
 __version__ = "0.1.0"
 
 __all__ = ["explain", "lr_scheduler", "reference", "step_in_backward", "swa_utils"]
-__all__ += ["ASGD", "LBFGS", "Adafactor", "Muon", "NAdam", "Optimizer", "Rprop", "SparseAdam"]
+__all__ += ["ASGD", "LBFGS", "Adafactor", "Muon", "Optimizer", "Rprop", "SparseAdam"]
 __all__ += optimizers.__all__
 __all__ += sorted(set(torch.optim.__all__) - set(__all__))
 

@@ -1,22 +1,20 @@
 """The settings that fused_optim adds to torch's. All but `norm_group` are keys of the groups."""
 
-import math
-from collections.abc import Callable, Mapping
-from numbers import Real
+from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Union
 
 import torch
 from torch.optim import Optimizer
 
+import _fused_optim
+
 Group = dict[str, Any]
 NormGroup = Union["torch.distributed.ProcessGroup", Literal["local"], None]
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments that every class takes."""
+class OptionsButClipping(TypedDict, total=False):
+    """For a class that has a `max_grad_norm` among the arguments of the class that it replaces."""
 
-    max_grad_norm: float | None
-    """Clip the gradients to this global L2 norm, inside the update."""
     skip_nonfinite: bool
     """A step with an inf or NaN gradient changes nothing."""
     norm_group: NormGroup
@@ -31,6 +29,13 @@ class Options(TypedDict, total=False):
     """False rounds 16-bit values to nearest, which loses small updates."""
 
 
+class Options(OptionsButClipping, total=False):
+    """The keyword arguments that every class takes. csrc/bindings/options.cpp has their ranges."""
+
+    max_grad_norm: float | None
+    """Clip the gradients to this global L2 norm, inside the update."""
+
+
 DEFAULTS: dict[str, Any] = {
     "max_grad_norm": None,
     "skip_nonfinite": False,
@@ -42,21 +47,6 @@ DEFAULTS: dict[str, Any] = {
 }
 # These say how values are stored. Given to the constructor, they win over a checkpoint's.
 STORAGE = ("master_weights", "state_dtype", "stochastic_rounding")
-STATE_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int8": torch.int8}
-
-_FLAG = ("True or False", lambda value: isinstance(value, bool))
-_VALID: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    "max_grad_norm": ("None or above 0", lambda value: _number(value) > 0),
-    "ema_decay": ("None, or at least 0 and below 1", lambda value: 0 <= _number(value) < 1),
-    "state_dtype": (
-        f"None, or the dtype or the name of one of {list(STATE_DTYPES)}",
-        lambda value: dtype_name(value) in STATE_DTYPES,
-    ),
-}
-
-
-def _number(value: object) -> float:
-    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
 
 
 def dtype_name(dtype: object) -> str:
@@ -64,7 +54,7 @@ def dtype_name(dtype: object) -> str:
 
 
 def state_dtype_in(group: Mapping[str, Any]) -> torch.dtype | None:
-    return STATE_DTYPES.get(dtype_name(group.get("state_dtype")))
+    return _fused_optim.state_dtype_in({"state_dtype": group.get("state_dtype")})
 
 
 def value_in(group: Mapping[str, Any], name: str) -> Any:
@@ -88,21 +78,18 @@ def check_names(options: Mapping[str, object], caller: str) -> None:
         raise TypeError(f"{caller}.__init__() got an unexpected keyword argument {name!r}")
 
 
-def check(group: Mapping[str, Any]) -> None:
-    for name in DEFAULTS:
-        expected, is_valid = _VALID.get(name, _FLAG)
-        if is_changed(group, name) and not is_valid(group[name]):
-            raise ValueError(f"Invalid {name} value: {group[name]!r}; it must be {expected}")
-    if state_dtype_in(group) is torch.int8 and is_changed(group, "stochastic_rounding"):
-        raise ValueError(
-            "state_dtype=torch.int8 needs stochastic_rounding: rounded to nearest, "
-            "an 8-bit moment would neither grow nor decay"
-        )
+def check_not_negative(**settings: Any) -> None:
+    """For the constructor of a class that has none of torch's to check its arguments."""
+    for name, value in settings.items():
+        if isinstance(value, torch.Tensor) and value.numel() != 1:
+            raise ValueError(f"Tensor {name} must be 1-element")
+        if not value >= 0:
+            raise ValueError(f"Invalid {name} value: {value}; it must be at least 0")
 
 
 def install(optimizer: Optimizer, options: Mapping[str, object]) -> None:
     """Only a changed option becomes a group key, so that checkpoints are otherwise torch's own."""
-    check(options)
+    _fused_optim.check_options(dict(options))
     for name in DEFAULTS:
         if is_changed(options, name):
             optimizer.defaults[name] = options[name]

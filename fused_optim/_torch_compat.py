@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+import _fused_optim
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -107,6 +109,16 @@ no_torch_function = _private(
 )
 
 
+def acts_as_plain_tensor(tensor: Tensor) -> bool:
+    """False for a subclass that may keep its data elsewhere, or give operations another meaning."""
+    kind: Any = type(tensor)
+    if kind is Tensor:
+        return True
+    function = getattr(kind.__torch_function__, "__func__", kind.__torch_function__)
+    defaults = (no_torch_function, cast(Any, Tensor.__torch_function__).__func__)
+    return kind.__torch_dispatch__ is Tensor.__torch_dispatch__ and function in defaults
+
+
 def without_storage(
     kind: type[Tensor], like: Tensor, dtype: torch.dtype, device: torch.device, nbytes: int = 0
 ) -> Any:
@@ -173,14 +185,12 @@ def preserves_state_dtype() -> bool:
 # torch.distributed
 
 
-def shard_of(dtensor: Any) -> Tensor:
-    shard = getattr(dtensor, "_local_tensor", None)
+def _finish_shard(dtensor: Any, shard: Any) -> Any:
+    """For a DTensor whose shard is not simply a plain tensor in its attribute."""
     if shard is None:
         shard = dtensor.detach().to_local()
     # The result of a collective that may still be running.
-    return cast(
-        Tensor, shard if type(shard) is Tensor or not hasattr(shard, "wait") else shard.wait()
-    )
+    return shard.wait() if hasattr(shard, "wait") else shard
 
 
 def dtensor_around(shard: Tensor, like: Any) -> Tensor:
@@ -208,3 +218,41 @@ def persistent_buffer_names(module: torch.nn.Module) -> list[str]:
     """Those of the module's own buffers that belong in its state dict."""
     names = (name for name, _ in module.named_buffers(recurse=False))
     return [name for name in names if name not in module._non_persistent_buffers_set]
+
+
+# What the native module calls
+
+
+def _make_current(device: int) -> int:
+    previous = torch.cuda.current_device()
+    torch.cuda.set_device(device)
+    return previous
+
+
+_fused_optim.connect(
+    increment_version=_private(
+        "torch", "_C._increment_version", torch.autograd.graph.increment_version
+    ),
+    # The pair behind torch.cuda.device. It creates no context on the device that it restores.
+    exchange_device=_private("torch.cuda", "_exchange_device", _make_current),
+    restore_device=_private("torch.cuda", "_maybe_exchange_device", _make_current),
+    is_harmless_subclass=acts_as_plain_tensor,
+    shard_attribute=sys.intern("_local_tensor"),
+    spec_attribute=sys.intern("_spec"),
+    mesh_attribute=sys.intern("mesh"),
+    finish_shard=_finish_shard,
+)
+
+
+def _find_lazy_flags() -> bool:
+    """See csrc/bindings/lazy_flag.h."""
+    probe = torch.empty(0, dtype=torch.complex64, device="cpu")
+    try:
+        where = torch._C.TensorBase.__basicsize__, probe._cdata
+        setters = torch._C._set_neg, torch._C._set_conj
+    except AttributeError:
+        return False
+    return _fused_optim.find_lazy_flags(probe, *where, *setters)
+
+
+reads_lazy_flags = _find_lazy_flags()

@@ -191,6 +191,75 @@ def radam(
     return np.asarray(theta - lr * delta)
 
 
+def nadam(
+    theta: Array,
+    g: Array,
+    state: State,
+    *,
+    lr: float = 2e-3,
+    betas: tuple[float, float] = (0.9, 0.999),
+    eps: float = 1e-8,
+    weight_decay: float = 0,
+    momentum_decay: float = 4e-3,
+    decoupled_weight_decay: bool = False,
+    maximize: bool = False,
+) -> Array:
+    """Dozat, 2016, with torch's schedule for the momentum, whose product torch keeps in float32."""
+    beta1, beta2 = betas
+    g = _descent_gradient(theta, g, 0 if decoupled_weight_decay else weight_decay, maximize)
+    if decoupled_weight_decay:
+        theta = theta * (1 - lr * weight_decay)
+    t = state["step"] = state.get("step", 0) + 1
+    mu, next_mu = (beta1 * (1 - 0.5 * 0.96 ** (n * momentum_decay)) for n in (t, t + 1))
+    product = state["mu_product"] = np.float64(
+        np.float32(state.get("mu_product", 1)) * np.float32(mu)
+    )
+    m = state["exp_avg"] = beta1 * state.get("exp_avg", 0) + (1 - beta1) * g
+    v = state["exp_avg_sq"] = beta2 * state.get("exp_avg_sq", 0) + (1 - beta2) * g**2
+    ahead = (1 - mu) * g / (1 - product) + next_mu * m / (1 - product * next_mu)
+    return np.asarray(theta - lr * ahead / (np.sqrt(v / (1 - beta2**t)) + eps))
+
+
+def lamb(
+    theta: Array,
+    g: Array,
+    state: State,
+    *,
+    lr: float = 1e-3,
+    bias_correction: bool = True,
+    betas: tuple[float, float] = (0.9, 0.999),
+    eps: float = 1e-6,
+    weight_decay: float = 0.01,
+    grad_averaging: bool = True,
+    max_grad_norm: float | None = 1.0,
+    trust_clip: bool = False,
+    always_adapt: bool = False,
+    caution: bool = False,
+    decoupled_decay: bool = False,
+) -> Array:
+    """You et al., 2020, Algorithm 2, with timm's settings, for a model of one tensor."""
+    beta1, beta2 = betas
+    if max_grad_norm is not None:
+        g = g / max(1, np.sqrt(np.sum(g**2)) / max_grad_norm)
+    t = state["step"] = state.get("step", 0) + 1
+    m = state["exp_avg"] = beta1 * state.get("exp_avg", 0) + (1 - beta1 * grad_averaging) * g
+    v = state["exp_avg_sq"] = beta2 * state.get("exp_avg_sq", 0) + (1 - beta2) * g**2
+    if bias_correction:
+        m, v = m / (1 - beta1**t), v / (1 - beta2**t)
+    u = m / (np.sqrt(v) + eps)
+    if caution and u.size:
+        agrees = u * g > 0
+        u = u * agrees / max(agrees.mean(), 1e-3)
+    if decoupled_decay:
+        theta = theta * (1 - lr * weight_decay)
+    else:
+        u = u + weight_decay * theta
+    theta_norm, u_norm = np.sqrt(np.sum(theta**2)), np.sqrt(np.sum(u**2))
+    adapts = (weight_decay != 0 or always_adapt) and theta_norm > 0 and u_norm > 0
+    trust = theta_norm / u_norm if adapts else 1
+    return np.asarray(theta - lr * (min(trust, 1) if trust_clip else trust) * u)
+
+
 def _descent_gradient(theta: Array, g: Array, weight_decay: float, maximize: bool) -> Array:
     """The gradient of the cost to minimise, with its L2 penalty."""
     g = -g if maximize else g

@@ -34,8 +34,9 @@ class Algorithm:
         return getattr(torch.optim, self.class_name)
 
     def takes(self, setting):
-        """Whether torch's class has this argument."""
-        return setting in inspect.signature(self.torch_class).parameters
+        """Whether torch has the class, with this argument."""
+        is_in_torch = hasattr(torch.optim, self.class_name)
+        return is_in_torch and setting in inspect.signature(self.torch_class).parameters
 
     @property
     def state_keys(self):
@@ -44,8 +45,12 @@ class Algorithm:
         return list(state)
 
     @property
+    def scalars(self):
+        return self.fused_class._algorithm.scalars
+
+    @property
     def buffers(self):
-        return [key for key in self.state_keys if key != "step"]
+        return [key for key in self.state_keys if key not in ("step", *self.scalars)]
 
     def build(self, params, **overrides):
         return self.fused_class(params, **copy.deepcopy(self.settings) | overrides)
@@ -82,9 +87,25 @@ ALGORITHMS = [
     row("adamax", "Adamax", reference.adamax),
     row("radam_decoupled", "RAdam", reference.radam, decoupled_weight_decay=True),
     row("radam", "RAdam", reference.radam, betas=(0.9, 0.9)),
+    row("nadam_decoupled", "NAdam", reference.nadam, decoupled_weight_decay=True),
+    row("nadam", "NAdam", reference.nadam, momentum_decay=0.5),
+]
+# An element's update depends on its whole tensor, so these have tests of their own.
+WITH_SUMS = [
+    row("lamb", "Lamb", reference.lamb, max_grad_norm=None),
+    # With a round beta, 16-bit gradients cancel exactly, and the sign of what is left decides.
+    row(
+        "lamb_cautious",
+        "Lamb",
+        reference.lamb,
+        max_grad_norm=None,
+        caution=True,
+        trust_clip=True,
+        betas=(0.8765, 0.999),
+    ),
 ]
 
-BY_NAME = {algorithm.name: algorithm for algorithm in ALGORITHMS}
+BY_NAME = {algorithm.name: algorithm for algorithm in ALGORITHMS + WITH_SUMS}
 IN_TORCH = [algorithm for algorithm in ALGORITHMS if all(map(algorithm.takes, algorithm.settings))]
 # The last row of a class keeps the most state.
 ONE_PER_CLASS = list({algorithm.class_name: algorithm for algorithm in IN_TORCH}.values())

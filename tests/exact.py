@@ -73,6 +73,7 @@ def check_step(run, oracle=by_reference, step=None):
     count = float(states[0].get("step", 0))
     weights, grad = flat(params), flat(p.grad for p in params)
     exact_state = before | ({"step": count} if count or before else {})
+    exact_state |= {key: float(states[0][key]) for key in run.algorithm.scalars if before}
     exact_weights = oracle(run.algorithm, weights, grad, exact_state, settings)
 
     (step or run.opt.step)()
@@ -87,7 +88,9 @@ def check_step(run, oracle=by_reference, step=None):
     keys = {*run.algorithm.state_keys, *(["step"] if dtype in NARROW else [])}
     states = [run.opt.state.get(p, {}) for p in params]
     assert all(state.keys() == keys for state in states)
-    for key in keys - {"step"}:
+    for key in run.algorithm.scalars:
+        np.testing.assert_allclose(flat(state[key] for state in states), exact_state[key], slack)
+    for key in run.algorithm.buffers:
         buffers = [state[key] for state in states]
         assert {b.dtype for b in buffers} == {torch.float32 if dtype == torch.float16 else dtype}
         size = np.abs(before.get(key, 0)) + np.abs(exact_state[key])

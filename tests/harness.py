@@ -21,6 +21,7 @@ from torch import nn
 from tests.algorithms import IMPLEMENTATION_FLAGS
 
 SHAPES = [(6, 6), (37,), (2, 3, 4, 5)]
+NUMBERS = ("step", "mu_product")  # the keys of the state that are no arrays
 WIDE = [torch.float32, torch.float64]
 NARROW = [torch.bfloat16, torch.float16]
 TOLERANCE = {
@@ -66,7 +67,7 @@ def bits(tensor):
 
 
 def buffer_keys(state):
-    return [key for key, value in state.items() if key != "step" and torch.is_tensor(value)]
+    return [key for key, value in state.items() if key not in NUMBERS and torch.is_tensor(value)]
 
 
 def through_disk(checkpoint, map_location="cpu"):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-import _fused_optim
+import fused_optim
 
 SAME_LAYOUT = """
 #include <cstddef>
@@ -44,4 +44,4 @@ def test_structs_match_the_header_of_the_installed_torch():
 
 
 def test_lazy_flags_are_found_in_the_installed_torch():
-    assert _fused_optim.reads_lazy_flags
+    assert fused_optim._torch_compat.reads_lazy_flags

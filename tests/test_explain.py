@@ -32,7 +32,7 @@ def path_told(row):
 
 def path_taken(opt):
     with (
-        mock.patch.object(Staged, "run", autospec=True, side_effect=Staged.run) as staged,
+        mock.patch.object(Staged, "copy_in", autospec=True, side_effect=Staged.copy_in) as staged,
         mock.patch.object(fallback, "step", wraps=fallback.step) as by_torch,
     ):
         try:
@@ -173,6 +173,7 @@ def test_cuda_kernel_is_named_by_its_gpu():
 def test_bytes_of_state(run, dtype, width):
     run.warm_up(run.new_params([(1000,), (20, 50)], dtype))
     counts = 2 if dtype in NARROW or "step" in run.algorithm.state_keys else 0
+    counts += 2 * len(run.algorithm.scalars)
     (row,) = explained(run.opt)
     assert row["State bytes"] == f"{2000 * width * len(run.algorithm.buffers) + 4 * counts:,}"
 
@@ -201,7 +202,7 @@ def test_one_row_for_each_group_dtype_and_path(run):
     assert not run.opt.state, "explaining made state"
 
 
-@cases("kind", [torch.optim.AdamW, fused_optim.LBFGS, fused_optim.NAdam])
+@cases("kind", [torch.optim.AdamW, fused_optim.LBFGS])
 def test_class_of_torch_is_told_apart(kind):
     (row,) = explained(kind([torch.ones(3)]))
     assert (row["Path"], row["Why"]) == (TORCH, f"{kind.__name__} is not a fused_optim class")

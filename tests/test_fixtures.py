@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 import fused_optim
-from tests.algorithms import BY_NAME
 from tests.fixtures.formats import FOLDER, FORMATS, write_missing
 from tests.harness import assert_close, buffer_keys, cases
 
@@ -86,7 +85,9 @@ def test_writer_adds_what_is_missing_and_overwrites_nothing(existing, missing, t
     existing.path(tmp_path).write_text("from an earlier version")
     write_missing([existing, missing], tmp_path)
     assert existing.path(tmp_path).read_text() == "from an earlier version"
-    assert read(missing.path(tmp_path)).keys() == BY_NAME.keys()
+    assert read(missing.path(tmp_path)).keys() == {
+        algorithm.name for algorithm in missing.algorithms
+    }
 
 
 def test_optimizer_that_was_pickled_whole_continues():

@@ -2,12 +2,16 @@
 
 import ast
 import graphlib
+import subprocess
+import sys
 from pathlib import Path
+
+import pytest
 
 PACKAGE = Path(__file__).parents[1] / "fused_optim"
 # From the bottom up. A layer imports only from those below it, and from itself.
 LAYERS = [
-    "_torch_compat", "_tensors", "_options", "_checks", "_rule", "_support", "_submodules",
+    "_torch_compat", "_tensors", "_options", "_checks", "_rule", "_submodules",
     "reference", "_distributed", "_gradients", "_state", "_slow_path", "optimizers", "_diagnostics",
     "integrations", "__main__",
 ]  # fmt: skip
@@ -62,3 +66,32 @@ def test_only_one_file_names_torchs_private_modules_and_functions():
         used = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
         private = list(filter(is_private, [*used, *imported_by(tree)]))
         assert not private or name == "fused_optim._torch_compat", (name, private)
+
+
+RENAMED = """
+import torch, torch._compile
+from torch.optim import optimizer as module
+
+hidden = [(torch._C, "_increment_version"), (torch._C, "_set_neg"), (torch._C, "_is_tracing"),
+          (torch._C._autograd, "_profiler_enabled"), (torch, "_foreach_zero_"),
+          (torch.cuda, "_exchange_device"), (module, "_global_optimizer_pre_hooks")]
+kept = [(owner, name, getattr(owner, name)) for owner, name in hidden]
+for owner, name in hidden:
+    delattr(owner, name)
+import fused_optim
+for entry in kept:  # torch itself still needs them
+    setattr(*entry)
+
+assert not fused_optim._torch_compat.reads_lazy_flags
+param = torch.ones(40_000, requires_grad=True)
+param.grad = torch._neg_view(torch.ones_like(param))
+opt, version = fused_optim.SGD([param], lr=0.5), param._version
+opt.step()
+opt.zero_grad(set_to_none=False)
+assert (param == 1.5).all() and param._version > version and not param.grad.any()
+"""
+
+
+@pytest.mark.slow
+def test_renamed_private_names_cost_only_speed():
+    subprocess.run([sys.executable, "-c", RENAMED], check=True)

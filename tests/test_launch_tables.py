@@ -30,8 +30,8 @@ def launches(step):
     return sum("fused::cuda::" in event.name for event in profile.events())
 
 
-@cases(("tensors", "tables"), [(1, 1), (48, 1), (49, 1), (500, 1), (501, 2), (1001, 3)])
-def test_500_tensors_share_one_update_launch(device, tensors, tables):
+@cases(("tensors", "tables"), [(1, 1), (48, 1), (49, 1), (496, 1), (497, 2), (993, 3)])
+def test_496_tensors_share_one_update_launch(device, tensors, tables):
     run = Run(BY_NAME["amsgrad"], device)
     run.start(run.new_params([(1 + n % 9,) for n in range(tensors)]))
     run.step()

@@ -11,7 +11,7 @@ import torch
 import _fused_optim
 import fused_optim
 from fused_optim import reference
-from tests.algorithms import ALGORITHMS, IN_TORCH, ONE_PER_CLASS
+from tests.algorithms import BY_NAME, IN_TORCH, ONE_PER_CLASS
 from tests.exact import flat
 from tests.harness import TOLERANCE, Run, cases, only
 
@@ -55,8 +55,8 @@ def test_example_in_the_docstring():
 def test_table_covers_every_class_and_every_compiled_set_of_buffers():
     classes = [c for c in vars(fused_optim).values() if inspect.isclass(c)]
     ours = {c for c in classes if c.__module__.startswith("fused_optim")}
-    assert ours == {algorithm.fused_class for algorithm in ALGORITHMS}
+    assert ours == {algorithm.fused_class for algorithm in BY_NAME.values()}
     for name, native in _fused_optim.algorithms.items():
-        rows = [row for row in ALGORITHMS if row.fused_class._algorithm is native]
+        rows = [row for row in BY_NAME.values() if row.fused_class._algorithm is native]
         optional = sum(switch is not None for switch in native.buffers.values())
         assert len({frozenset(row.buffers) for row in rows}) == 2**optional, name

@@ -3,8 +3,10 @@
 import pytest
 import torch
 
+from _fused_optim import Start
+from fused_optim._state.spec import StateSpecs
 from tests.algorithms import BY_NAME, IN_TORCH, named, taking
-from tests.harness import NARROW, WIDE, cases, only, snapshot
+from tests.harness import NARROW, WIDE, Run, cases, only, snapshot
 
 
 @cases(
@@ -104,3 +106,16 @@ def test_tensor_learning_rate_is_read_at_every_step(pair, shape, dtype):
         run.step(2)
         assert lr.item() == 0.25
     pair.check()
+
+
+@cases("state_dtype", [None, torch.int8])
+def test_buffer_can_start_from_the_weights(device, state_dtype):
+    run = Run(BY_NAME["adam"], device)
+    run.start([torch.arange(4096, device=device) % 4.0], state_dtype=state_dtype)
+    (param,) = run.params
+    spec = StateSpecs(run.opt).of(param, run.opt.param_groups[0])
+    spec.entries["exp_avg"].start = Start.WEIGHTS
+    started = spec.completed({}, param)["exp_avg"]
+    assert torch.equal(started.float(), param)
+    started.zero_()
+    assert param.any()

@@ -5,7 +5,7 @@ import pytest
 
 import fused_optim
 from fused_optim._diagnostics import self_check
-from fused_optim._diagnostics.suite import ALGORITHMS
+from fused_optim._diagnostics.suite import ALGORITHMS, OUTSIDERS
 
 
 @pytest.mark.slow
@@ -14,7 +14,7 @@ def test_reports_the_build_and_every_algorithm():
     assert done.returncode == 0, done.stdout + done.stderr
     for expected in ("Instruction set", "Threads", "CUDA targets", "GPU", "All agree"):
         assert expected in done.stdout
-    assert all(f"ok   {name} " in done.stdout for name in ALGORITHMS)
+    assert all(f"ok   {name} " in done.stdout for name in ALGORITHMS | OUTSIDERS)
 
 
 def test_fails_when_an_optimizer_disagrees(monkeypatch, capsys):

@@ -13,8 +13,7 @@ bool point_at(py::object tensor, int index, GroupSettings& out) {
   if (view.device().device_type != out.device.device_type) return false;
   if (view.device() != out.device || view.source() == Source::kValue) {
     if (out.device.device_type != dlpack::kCuda) return false;
-    const auto device = "cuda:" + std::to_string(out.device.device_id);
-    return point_at(tensor.attr("to")(device).attr("double")(), index, out);
+    return point_at(tensor.attr("to")(name_of(out.device)).attr("double")(), index, out);
   }
   out.settings.numbers[index].address = view.data();
   out.settings.sources[index] = view.source();
@@ -48,29 +47,6 @@ void put(py::handle value, py::handle name, int index, GroupSettings& out) {
   out.settings.numbers[index].value = number_in(value, name);
 }
 
-// Null unless the group has the option, as something other than None.
-py::object option(py::handle group, const py::object& key) {
-  py::object value = find(group, key);
-  return value && !value.is_none() ? value : py::object();
-}
-
-// The constructor has checked the options, but a group can be edited afterwards.
-void check_range(bool is_valid, py::handle name, py::handle value) {
-  if (!is_valid) throw py::value_error(py::str("Invalid {} value: {!r}").format(name, value));
-}
-
-Format state_format(py::handle dtype) {
-  const auto is = [&](const py::object& known, std::string_view name) {
-    if (!PyUnicode_Check(dtype.ptr())) return dtype.is(known);
-    const auto text = dtype.cast<std::string_view>();
-    return text.substr(text.starts_with("torch.") ? 6 : 0) == name;
-  };
-  if (is(torch->float32, "float32")) return Format::kFloat32;
-  if (is(torch->bfloat16, "bfloat16")) return Format::kBfloat16;
-  check_range(is(torch->int8, "int8"), torch->state_dtype, dtype);
-  return Format::kSigned8;
-}
-
 // A beta of 1 would make its bias correction zero. One on a GPU is not read, which takes a sync.
 py::object beta_in(py::handle betas, int index, py::handle name) {
   py::object beta = checked(PySequence_GetItem(betas.ptr(), index));
@@ -81,26 +57,8 @@ py::object beta_in(py::handle betas, int index, py::handle name) {
              view.source() != Source::kValue) {
     value = Number{.address = view.data()}.read(view.source());
   }
-  check_range(value >= 0 && value < 1, name, betas);
+  check_range(value >= 0 && value < 1, name, betas, "at least 0 and below 1");
   return beta;
-}
-
-void read_additions(py::handle group, const Scaling& scaling, GroupSettings& out) {
-  if (const py::object limit = option(group, torch->max_grad_norm)) {
-    const double value = out.settings.numbers[Settings::kMaxNorm].value =
-        number_in(limit, torch->max_grad_norm);
-    check_range(value > 0, torch->max_grad_norm, limit);
-    put(scaling.grad_norm, torch->max_grad_norm, Settings::kGradNorm, out);
-  }
-  if (const py::object decay = option(group, torch->ema_decay)) {
-    const double value = out.settings.numbers[Settings::kEmaDecay].value =
-        number_in(decay, torch->ema_decay);
-    check_range(value >= 0 && value < 1, torch->ema_decay, decay);
-    out.averaged = true;
-  }
-  if (const py::object dtype = option(group, torch->state_dtype))
-    out.state_format = state_format(dtype);
-  out.master = is_on(group, torch->master_weights);
 }
 
 }  // namespace
@@ -112,39 +70,44 @@ void Algorithm::add(StateKey key) {
 }
 
 py::object Algorithm::value_of(py::handle group, const Setting& setting) {
-  if (setting.form == kFlagOnIfAbsent && !find(group, setting.name)) return py::bool_(true);
-  py::object value = required(group, setting.name);
+  py::object value =
+      setting.is_required() ? required(group, setting.name) : find(group, setting.name);
+  if (!value) return py::bool_(setting.form == kFlagOnIfAbsent);
   switch (setting.form) {
     case kNumber: return value;
+    case kNumberOrNone: return value.is_none() ? py::float_(0.0) : value;
     case kFirstOfPair: return beta_in(value, 0, setting.name);
     case kSecondOfPair: return beta_in(value, 1, setting.name);
     default: return py::bool_(is_true(value));
   }
 }
 
-StateSet Algorithm::kept_by(py::handle group) const {
+GroupStorage Algorithm::storage_of(py::handle group) const {
   StateSet kept = 0;
   for (size_t i = 0; i < buffers.size(); ++i) {
     if (!buffers[i].only_with || is_true(required(group, buffers[i].only_with))) kept |= 1u << i;
   }
-  return kept;
+  return {kept, read_options(group), is_on(group, torch->differentiable)};
 }
 
-GroupSettings Algorithm::read(py::handle group, dlpack::Device device,
+GroupSettings Algorithm::read(py::handle group, const Options& options, dlpack::Device device,
                               const Scaling& scaling) const {
   GroupSettings out;
   out.group = py::reinterpret_borrow<py::object>(group);
   out.device = device;
-  out.kept = kept_by(group);
 
   const auto take = [&](const Setting& setting, int index) {
     put(value_of(group, setting), setting.name, index, out);
   };
   take(maximize_, Settings::kMaximize);
-  take(stochastic_, Settings::kStochastic);
   for (size_t i = 0; i < own_.size(); ++i) take(own_[i], Settings::kOwn + static_cast<int>(i));
 
-  read_additions(group, scaling, out);
+  out.settings.numbers[Settings::kStochastic].value = options.stochastic_rounding;
+  out.settings.numbers[Settings::kEmaDecay].value = options.ema_decay.value_or(0);
+  if (options.max_grad_norm) {
+    out.settings.numbers[Settings::kMaxNorm].value = *options.max_grad_norm;
+    put(scaling.grad_norm, torch->max_grad_norm, Settings::kGradNorm, out);
+  }
   out.settings.numbers[Settings::kGradScale].value = 1;
   if (!scaling.grad_scale.is_none()) {
     put(scaling.grad_scale, py::str("grad_scale"), Settings::kGradScale, out);
@@ -169,8 +132,7 @@ GroupSettings Algorithm::read(py::handle group, dlpack::Device device,
 }
 
 void Algorithm::check(py::handle group) const {
-  kept_by(group);
-  value_of(group, maximize_);
+  storage_of(group);
   for (const Setting& setting : own_) {
     const py::object value = value_of(group, setting);
     if (torch->is_tensor(value) && value.attr("numel")().cast<int64_t>() == 1) {
@@ -184,7 +146,7 @@ void Algorithm::check(py::handle group) const {
 std::vector<std::string> Algorithm::required_settings() const {
   std::vector<std::string> names;
   for (const Setting& setting : own_) {
-    if (setting.form != kFlagOnIfAbsent) names.push_back(setting.name.cast<std::string>());
+    if (setting.is_required()) names.push_back(setting.name.cast<std::string>());
   }
   return names;
 }

@@ -1,6 +1,6 @@
 #include "bindings/devices.h"
 
-#include "bindings/torch_api.h"
+#include "bindings/sums.h"
 #include "core/overlap.h"
 #include "cpu/step.h"
 #include "cuda/step.h"
@@ -48,13 +48,15 @@ bool has_kernels(dlpack::Device device) {
          (device.device_type == dlpack::kCuda && kBuiltWithCuda);
 }
 
-void DeviceTasks::add(const Task& task, dlpack::Device device, const char* bars_capture) {
+void DeviceTasks::add(const Task& task, dlpack::Device device, const char* bars_capture,
+                      py::handle dtensor) {
   auto queue = std::ranges::find(queues_, device, &Queue::device);
   if (queue == queues_.end()) {
-    queue = queues_.insert(queue, {device, {}});
+    queue = queues_.insert(queue, {device, {}, {}});
     queue->tasks.reserve(expected_);
   }
   queue->tasks.push_back(task);
+  if (sums_ != 0) queue->dtensors.push_back(dtensor ? dtensor : Py_None);
   if (bars_capture != nullptr) bars_capture_ = bars_capture;
 }
 
@@ -68,12 +70,32 @@ void DeviceTasks::run() const {
     });
   }
   for (const Queue& queue : queues_) {
-    in_disjoint_parts(queue.tasks, [&](Tasks part) {
-      run_on(
-          queue.device, [&](int threads) { cpu::step(part, threads); },
-          [&](auto stream) { cuda::step(part, stream); });
-    });
+    in_disjoint_parts(queue.tasks, [&](Tasks part) { run_disjoint(queue, part); });
   }
+}
+
+void DeviceTasks::run_disjoint(const Queue& queue, Tasks tasks) const {
+  const auto run = [&](Passes passes) {
+    run_on(
+        queue.device, [&](int threads) { cpu::step(tasks, passes, threads); },
+        [&](auto stream) { cuda::step(tasks, passes, stream); });
+  };
+  if (sums_ == 0) return run(Passes::kAll);
+  const Sums sums(tasks, sums_, queue.device);
+  const auto dtensors =
+      std::span(queue.dtensors).subspan(tasks.data() - queue.tasks.data(), tasks.size());
+  if (std::ranges::all_of(dtensors, &py::handle::is_none)) return run(Passes::kAll);
+  run(Passes::kUpToSums);
+  py::list listed;
+  for (const py::handle dtensor : dtensors) listed.append(dtensor);
+  sums.add_across_ranks(listed);
+  run(Passes::kAfterSums);
+}
+
+void convert_on(dlpack::Device device, const Conversion& conversion) {
+  run_on(
+      device, [&](int threads) { cpu::convert(conversion, threads); },
+      [&](auto stream) { cuda::convert(conversion, stream); });
 }
 
 void add_squares_on(dlpack::Device device, std::span<const Gradient> gradients, bool in_double,

@@ -5,53 +5,56 @@
 
 namespace fused::bindings {
 
-// For one parameter and the tensors that go with it. A result is null where Python has to decide.
-class Shards {
+// There can be none before its module is imported, and importing that is slow.
+inline bool is_dtensor(py::handle object) {
+  static py::handle type;
+  if (torch->is_plain_tensor(object)) return false;
+  if (!type) {
+    const py::object module = find(PyImport_GetModuleDict(), torch->dtensor_module);
+    if (!module || !py::hasattr(module, "DTensor")) return false;
+    type = py::object(module.attr("DTensor")).release();
+  }
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr()));
+}
+
+inline py::object shard_of(py::object tensor) {
+  if (!is_dtensor(tensor)) return tensor;
+  py::object shard = py::getattr(tensor, torch->shard_attribute, py::none());
+  return torch->is_plain_tensor(shard) ? shard : torch->finish_shard(tensor, shard);
+}
+
+// For one parameter and the tensors of its shape.
+class Sharding {
  public:
-  // `vetted` says that Python has already looked at any subclass.
-  Shards(py::handle param, bool vetted) : vetted_(vetted) {
-    if (!vetted && !torch->is_plain_tensor(param) && is_dtensor(param)) {
-      spec_ = attribute(param, torch->spec);
-    }
+  explicit Sharding(py::handle param) {
+    if (!is_dtensor(param)) return;
+    param_ = param;
+    spec_ = py::getattr(param, torch->spec_attribute, py::none());
   }
 
-  bool are_wrapped() const { return static_cast<bool>(spec_); }
+  bool is_sharded() const { return static_cast<bool>(param_); }
 
-  // A tensor that no parameter is sharded with, such as a step count.
-  py::object whole(py::object tensor) const {
-    return tensor && (vetted_ || torch->is_plain_tensor(tensor)) ? std::move(tensor) : py::object();
+  // Null unless `tensor` is sharded as the parameter is.
+  py::object shard(py::object tensor) const {
+    if (!tensor || !is_sharded()) return tensor;
+    if (!is_dtensor(tensor)) return {};
+    const py::object spec = py::getattr(tensor, torch->spec_attribute, py::none());
+    const bool is_same = spec.is(spec_) && !spec.is_none();
+    if (!is_same &&
+        !(has_same(torch->device_mesh, tensor, spec) && has_same(torch->placements, tensor, spec)))
+      return {};
+    return shard_of(std::move(tensor));
   }
-
-  // The parameter, or a tensor of its shape.
-  py::object part(py::object tensor) const { return whole(local(std::move(tensor))); }
-
-  // The same, of any subclass.
-  py::object local(py::object tensor) const { return spec_ ? shard_of(tensor) : std::move(tensor); }
 
  private:
-  py::object shard_of(py::handle tensor) const {
-    if (!tensor || !is_dtensor(tensor)) return {};
-    const py::object spec = attribute(tensor, torch->spec);
-    if (!spec.is(spec_) && !(same(spec, torch->mesh) && same(spec, torch->placements))) return {};
-    return attribute(tensor, torch->local_tensor);
-  }
-
-  // There can be none before its module is imported, and importing that is slow.
-  static bool is_dtensor(py::handle object) {
-    static py::handle type;
-    if (!type) {
-      const py::object module = find(PyImport_GetModuleDict(), py::str("torch.distributed.tensor"));
-      if (module && py::hasattr(module, "DTensor"))
-        type = py::object(module.attr("DTensor")).release();
-    }
-    return py::type::handle_of(object).is(type);
-  }
-
-  bool same(py::handle spec, py::handle field) const {
+  // The spec has the same public attributes as its tensor, and is quicker to ask.
+  bool has_same(py::handle name, py::handle tensor, py::handle spec) const {
+    if (spec.is_none()) return attribute(tensor, name).equal(attribute(param_, name));
+    const py::handle field = name.is(torch->device_mesh) ? torch->mesh_attribute : name;
     return attribute(spec, field).equal(attribute(spec_, field));
   }
 
-  bool vetted_;
+  py::handle param_;
   py::object spec_;
 };
 

@@ -1,11 +1,12 @@
-// One parameter's task, and the reading of its state.
+// One parameter's task, or the obstacle to it.
 #pragma once
 
 #include <array>
 #include <memory>
 
-#include "bindings/algorithm.h"
+#include "bindings/obstacle.h"
 #include "bindings/shards.h"
+#include "bindings/state_spec.h"
 #include "bindings/view.h"
 
 namespace fused::bindings {
@@ -16,27 +17,34 @@ class Slot {
  public:
   explicit Slot(py::object group) : group(std::move(group)) { task.fresh = false; }
 
-  // Completes the task, if a kernel can update these tensors in place.
-  bool read(const Algorithm& algorithm, const GroupSettings& group_settings, const Shards& shards,
-            const View& weights, const View& gradient, py::handle state);
+  // Fills in all of the task but its settings. Returns null if a kernel can update these tensors in
+  // place. A slot that has read a DTensor may read staged copies of its shards later.
+  const Obstacle* read(const Algorithm& algorithm, const GroupStorage& storage,
+                       py::handle whole_param, py::handle whole_grad, py::handle state);
 
-  py::object group, param, grad, wrapper;
+  py::object group, param, grad;
+  py::object dtensor;  // the parameter, if `param` is its shard
   Task task;
+  dlpack::Device device = {};               // zero unless it is one that has kernels
   const GroupSettings* settings = nullptr;  // null while the slot is pending
 
  private:
-  struct Additions {
+  // What only some tasks have.
+  struct Rare {
     OptionalState optional = {};
+    RuleState rule_state = {};
     py::object master_bits, average, average_count;
     std::array<py::object, kMaxState> scales;
+    std::array<py::object, kMaxScalars> scalars;
   };
 
-  bool read_state(const Algorithm& algorithm, const Shards& shards, const View& weights,
-                  py::handle state);
+  const Obstacle* read_state(const Algorithm& algorithm, const Sharding& sharding,
+                             const View& weights, py::handle state);
+  Shape whole_shape() const;
 
   py::object count_;
   std::array<py::object, kMaxState> buffers_;
-  std::unique_ptr<Additions> additions_;
+  std::unique_ptr<Rare> rare_;
 };
 
 }  // namespace fused::bindings

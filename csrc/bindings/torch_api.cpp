@@ -18,26 +18,34 @@ TorchApi::TorchApi() {
     throw py::import_error("fused_optim needs version 1 of the DLPack exchange API" + found);
   }
 
-  const py::object probe = module.attr("empty")(0, py::arg("dtype") = module.attr("complex64"),
-                                                py::arg("device") = "cpu");
-  impl = {probe, module.attr("_C").attr("TensorBase").attr("__basicsize__").cast<size_t>()};
-  negated = {module, "neg", impl, probe};
-  conjugated = {module, "conj", impl, probe};
+  negated = LazyFlag(tensor_type.attr("is_neg"));
+  conjugated = LazyFlag(tensor_type.attr("is_conj"));
   strided = module.attr("strided");
-  float32 = module.attr("float32");
-  bfloat16 = module.attr("bfloat16");
-  int8 = module.attr("int8");
+  is_rocm = !module.attr("version").attr("hip").is_none();
+  empty = module.attr("empty");
+  int format = 0;  // in the order of Format
+  for (const char* name : {"float32", "float64", "bfloat16", "float16", "int8", "uint8", "int16"})
+    dtypes[format++] = module.attr(name);
+  dtypes[int(Format::kOther)] = py::none();
   grad_property = tensor_type.attr("grad");
   storage_offset = tensor_type.attr("storage_offset");
-  increment_version = module.attr("_C").attr("_increment_version");
   get_num_threads = module.attr("get_num_threads");
+  is_capturing = module.attr("cuda").attr("is_current_stream_capturing");
+}
 
-  // The pair behind torch.cuda.device. It never restores a device that has no context, which
-  // would create one.
-  const py::object cuda = module.attr("cuda");
-  exchange_device = cuda.attr("_exchange_device");
-  restore_device = cuda.attr("_maybe_exchange_device");
-  is_capturing = cuda.attr("is_current_stream_capturing");
+void TorchApi::connect(const py::kwargs& names) {
+  const auto take = [&](const char* name, py::object& member) {
+    if (names.contains(name)) member = names[name];
+  };
+  take("increment_version", increment_version);
+  take("exchange_device", exchange_device);
+  take("restore_device", restore_device);
+  take("is_harmless_subclass", is_harmless_subclass);
+  take("shard_attribute", shard_attribute);
+  take("spec_attribute", spec_attribute);
+  take("mesh_attribute", mesh_attribute);
+  take("finish_shard", finish_shard);
+  take("add_across_ranks", add_across_ranks);
 }
 
 }  // namespace fused::bindings

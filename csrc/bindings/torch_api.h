@@ -5,16 +5,32 @@
 #include "bindings/dlpack.h"
 #include "bindings/lazy_flag.h"
 #include "bindings/objects.h"
+#include "formats/formats.h"
 
 namespace fused::bindings {
 
 struct TorchApi {
   TorchApi();
 
+  // Takes what fused_optim/_torch_compat.py has found of torch's private names.
+  void connect(const py::kwargs& names);
+
   // A subclass may keep its data elsewhere, or give operations another meaning.
   bool is_plain_tensor(py::handle object) const {
     const auto* type = reinterpret_cast<PyObject*>(Py_TYPE(object.ptr()));
     return type == tensor_type.ptr() || type == parameter_type.ptr();
+  }
+
+  bool acts_as_plain_tensor(py::handle object) const {
+    return is_plain_tensor(object) || (is_tensor(object) && is_true(is_harmless_subclass(object)));
+  }
+
+  const py::object& dtype_of(Format format) const { return dtypes[int(format)]; }
+
+  Format format_of(py::handle dtype) const {
+    int index = 0;
+    while (Format(index) != Format::kOther && !dtypes[index].is(dtype)) ++index;
+    return Format(index);
   }
 
   bool is_tensor(py::handle object) const {
@@ -33,12 +49,15 @@ struct TorchApi {
 
   const dlpack::ExchangeApi* dlpack;
   py::object tensor_type, parameter_type;
-  ImplAddress impl;
   LazyFlag negated, conjugated;
-  py::object strided, float32, bfloat16, int8;
+  bool is_rocm;
+  py::object strided, empty, dtypes[std::size(kFormatTraits)];
   py::object grad_property, storage_offset;
-  py::object increment_version, get_num_threads;
-  py::object exchange_device, restore_device, is_capturing;
+  py::object get_num_threads, is_capturing;
+
+  // From `connect`.
+  py::object increment_version, exchange_device, restore_device, is_harmless_subclass;
+  py::object shard_attribute, spec_attribute, mesh_attribute, finish_shard, add_across_ranks;
 
   py::object grad = interned("grad"), params = interned("params"), step = interned("step");
   py::object max_grad_norm = interned("max_grad_norm"), ema_decay = interned("ema_decay");
@@ -47,13 +66,14 @@ struct TorchApi {
              ema_step = interned("ema_step");
   py::object codes = interned("codes"), scales = interned("scales");
   py::object layout = interned("layout");
-  py::object spec = interned("_spec"), local_tensor = interned("_local_tensor");
-  py::object mesh = interned("mesh"), placements = interned("placements");
+  py::object stochastic_rounding = interned("stochastic_rounding");
+  py::object dtensor_module = interned("torch.distributed.tensor");
+  py::object device_mesh = interned("device_mesh"), placements = interned("placements");
   py::object capturable = interned("capturable"), fused = interned("fused");
   py::object differentiable = interned("differentiable"), requires_grad = interned("requires_grad");
 };
 
 // Valid from import on, and never freed: the interpreter may be gone by then.
-inline const TorchApi* torch = nullptr;
+inline TorchApi* torch = nullptr;
 
 }  // namespace fused::bindings

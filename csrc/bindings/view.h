@@ -6,6 +6,10 @@
 
 namespace fused::bindings {
 
+inline std::string name_of(dlpack::Device device) {
+  return device.device_type == dlpack::kCpu ? "cpu" : "cuda:" + std::to_string(device.device_id);
+}
+
 class View {
  public:
   // False unless `object` is a tensor whose own strided memory holds its values. The view
@@ -21,6 +25,13 @@ class View {
   bool is_float() const { return format_ <= Format::kFloat16; }
   int64_t size() const { return size_; }
   int64_t bytes() const { return size_ * bytes_of(format_); }
+
+  Shape shape() const {
+    Shape shape = {1, is_complex() ? 2 : 1};
+    for (int d = 0; d < tensor_.ndim; ++d)
+      (d == 0 ? shape.rows : shape.columns) *= tensor_.shape[d];
+    return shape;
+  }
 
   // How a kernel reads this as one Number; Source::kValue if it cannot.
   Source source() const {

@@ -22,13 +22,15 @@ class WorkList {
 
   struct Pending {
     size_t slot, group, param;
+    const Obstacle* obstacle;
   };
 
   const std::vector<Pending>& pending() const { return pending_; }
   size_t size() const { return slots_.size(); }
 
-  // False, leaving the slot pending, unless a kernel can update these tensors in place.
-  bool fill(size_t slot, py::handle param, py::handle grad, py::handle state, bool fresh);
+  // Null, or the obstacle that leaves the slot pending.
+  const Obstacle* fill(size_t slot, py::handle param, py::handle grad, py::handle state,
+                       bool fresh);
 
   // Runs the filled slots in this range.
   void run(size_t begin, size_t end);
@@ -37,11 +39,12 @@ class WorkList {
   void release(size_t slot);
 
  private:
-  bool read(py::handle param, py::handle grad, py::handle state, bool vetted, Slot& slot);
-  const GroupSettings& settings_for(py::handle group, dlpack::Device device);
+  const Obstacle* read(py::handle param, py::handle grad, py::handle state, Slot& slot);
 
   const Algorithm& algorithm_;
   Scaling scaling_;
+  py::object storage_group_;  // the group that `storage_` was read from
+  GroupStorage storage_ = {};
   std::forward_list<GroupSettings> settings_;
   std::vector<Slot> slots_;
   std::vector<Pending> pending_;

@@ -49,6 +49,19 @@ struct Only {
   static constexpr bool kInclude = (std::is_same_v<Algorithm, Listed> || ...);
 };
 
+// Calls visit(algorithm) with the algorithm that has this index.
+template <class Visit>
+void with_algorithm(size_t index, Visit visit) {
+  size_t at = 0;
+  std::apply([&](auto... all) { ((at++ == index ? visit(all) : void()), ...); }, Algorithms{});
+}
+
+inline int sums_of(size_t index) {
+  int sums = 0;
+  with_algorithm(index, [&]<class Algorithm>(Algorithm) { sums = Algorithm::kSums; });
+  return sums;
+}
+
 // Whether the set has every buffer that the algorithm always keeps, and none that it lacks.
 template <class Algorithm>
 constexpr bool can_keep(StateSet kept) {

@@ -1,16 +1,22 @@
-// The contract of a rule. The algorithm in rules/name.h is the struct Name, with:
+// The contract of a rule. The algorithm in rules/name.h is the struct Name. It derives from
+// RuleDefaults, and has:
 //   kName         its name in the native module
 //   kSettings     the keys that it reads from a parameter group
-//   kState        the buffers that it keeps for each parameter
-//   kCounts       whether torch keeps a step count for it
-//   kTakesSparse  whether torch's class takes sparse gradients
+//   kState        the buffers that it keeps for each parameter, and how they start
 //   Rule          the coefficients of one step, and what is done with them:
-//     at          computes them from the settings, in double
+//     at          computes them from the settings and the Step, in double
 //     l2          the weight of the L2 penalty, which `update` gets as part of its gradient
 //     update      moves one element. A NaN in its state must also make the new weight NaN, or else
 //                 pass through `with_plain_nan`
+//
+// A step has up to three passes. The first two are only for a rule that asks for them:
+//   1. With kScalars, `advance` updates each tensor's scalars, which `at` then finds in its Step.
+//   2. With kSums, `Rule::reduce` gives each element's terms, and writes nothing. They are added up
+//      over the whole tensor, on all ranks. In this pass, `at` gets sums of zero.
+//   3. `Rule::update`.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 
@@ -18,11 +24,21 @@
 
 namespace fused {
 
-inline constexpr int kMaxSettings = 7;
+inline constexpr int kMaxSettings = 14;
 inline constexpr int kMaxState = 3;
+inline constexpr int kMaxScalars = 2;
+inline constexpr int kMaxSums = 4;
 
 // How a setting is written in a group. A rule gets each as a double, a flag as 0 or 1.
-enum SettingForm { kNumber, kFirstOfPair, kSecondOfPair, kFlag, kFlagOnIfAbsent };
+enum SettingForm {
+  kNumber,
+  kNumberOrNone,  // 0 if it is None or absent
+  kFirstOfPair,   // of betas, which must be at least 0 and below 1
+  kSecondOfPair,
+  kFlag,
+  kFlagOnIfAbsent,
+  kFlagOffIfAbsent
+};
 
 struct SettingKey {
   const char* name;
@@ -34,21 +50,60 @@ using StateSet = unsigned;
 
 FUSED_INLINE constexpr bool contains(StateSet set, int buffer) { return set >> buffer & 1; }
 
+// The first value of a buffer's elements, or of a scalar.
+struct Start {
+  enum From {
+    kConstant,
+    kSetting,  // of the parameter's group
+    kDefault,  // the setting that the constructor was given
+    kWeights
+  };
+
+  From from = kConstant;
+  double value = 0;
+  const char* setting = nullptr;
+};
+
+// One number for each parameter.
+struct ScalarKey {
+  const char* name;
+  Start start;
+};
+
 struct StateKey {
   const char* name;
   Format narrowest;                 // what it is stored as when 8 bits are asked for
   const char* only_with = nullptr;  // the setting that switches this buffer on
   StateSet bfloat16_with = 0;       // with any of these buffers, 8 bits are too few for it
+  Start start = {};
 
   constexpr Format narrowest_among(StateSet kept) const {
     return kept & bfloat16_with ? Format::kBfloat16 : narrowest;
   }
 };
 
+struct RuleDefaults {
+  static constexpr bool kCounts = true;        // the replaced class keeps a step count in the state
+  static constexpr bool kTakesSparse = false;  // it takes sparse gradients
+  static constexpr double kClipEpsilon = 1e-6;  // added to the norm, as clip_grad_norm_ does
+  static constexpr std::array<ScalarKey, 0> kScalars = {};
+  static constexpr int kSums = 0;
+};
+
+// Of a whole tensor, of which a task may have only a shard. `columns` covers all later dimensions.
+struct Shape {
+  int64_t rows, columns;
+};
+
 struct Step {
   double count;       // 1 on a parameter's first step
   bool fresh;         // the buffers were created for this step
   double resolution;  // relative spacing of the stored state; 0 if it keeps all computed bits
+
+  // Only for a rule with scalars or sums.
+  Shape shape = {};
+  double scalars[kMaxScalars] = {};
+  double sums[kMaxSums] = {};
 };
 
 // Exponentiation by squaring. std::pow would give other bits on the GPU than on the CPU.
@@ -59,6 +114,17 @@ FUSED_INLINE double power(double base, double count) {
     base *= base;
   }
   return result;
+}
+
+// e^x from its series, so that it has the same bits on both devices.
+FUSED_INLINE double exponential(double x) {
+  constexpr double kLog2 = 0.693147180559945309417;
+  x = fmin(fmax(x, -800.0), 800.0);
+  const double doublings = floor(x / kLog2 + 0.5), rest = x - doublings * kLog2;
+  double sum = 1;
+  FUSED_UNROLL
+  for (int n = 14; n > 0; --n) sum = 1 + sum * (rest * (1.0 / n));
+  return sum * power(doublings < 0 ? 0.5 : 2, fabs(doublings));
 }
 
 // Propagates NaN, as torch.maximum does and fmax does not.

@@ -8,6 +8,33 @@
 
 namespace fused {
 
+template <class Algorithm>
+inline constexpr int kScalarsOf = Algorithm::kScalars.size();
+
+template <class Algorithm>
+inline constexpr bool kHasRuleState = kScalarsOf<Algorithm> + Algorithm::kSums != 0;
+
+template <int kSize>
+FUSED_INLINE void read_own_settings(const Settings& settings, double (&own)[kSize]) {
+  FUSED_UNROLL
+  for (int i = 0; i < kSize; ++i) own[i] = settings[Settings::kOwn + i];
+}
+
+// The first pass. The arithmetic has the precision of the stored scalars, as torch's does.
+template <class Algorithm>
+FUSED_INLINE void advance_scalars(const Settings& settings, Count count, const RuleState& state) {
+  constexpr int kScalars = kScalarsOf<Algorithm>;
+  double own[std::extent_v<decltype(Algorithm::kSettings)>];
+  read_own_settings(settings, own);
+  const auto advance_as = [&](auto zero) {
+    decltype(zero) scalars[kScalars];
+    for (int i = 0; i < kScalars; ++i) scalars[i] = decltype(zero)(state.scalars[i].read());
+    Algorithm::advance(own, count.read(), scalars);
+    for (int i = 0; i < kScalars; ++i) state.scalars[i].write(scalars[i]);
+  };
+  state.scalars[0].source == Source::kFloat32 ? advance_as(0.0f) : advance_as(0.0);
+}
+
 template <class Algorithm, StateSet kKeptState, class Arithmetic>
 struct Update {
   using Real = Arithmetic;
@@ -16,7 +43,10 @@ struct Update {
   static constexpr StateSet kKept = kKeptState;
   static constexpr int kSettings = std::extent_v<decltype(Algorithm::kSettings)>;
   static constexpr int kBuffers = std::extent_v<decltype(Algorithm::kState)>;
+  static constexpr int kScalars = kScalarsOf<Algorithm>, kSums = Algorithm::kSums;
+  static constexpr bool kHasRuleState = fused::kHasRuleState<Algorithm>;
   static_assert(kSettings <= kMaxSettings && kBuffers <= kMaxState);
+  static_assert(kScalars <= kMaxScalars && kSums <= kMaxSums);
 
   Rule rule;
   Real unscale;         // undoes a GradScaler's scale
@@ -26,14 +56,22 @@ struct Update {
   bool stochastic;
 
   FUSED_INLINE static Update at(const Settings& settings, Formats formats, Count count,
-                                Count average_count, bool fresh) {
+                                Count average_count, bool fresh, const RuleState* rule_state,
+                                bool has_sums = true) {
     double own[kSettings];
-    FUSED_UNROLL
-    for (int i = 0; i < kSettings; ++i) own[i] = settings[Settings::kOwn + i];
+    read_own_settings(settings, own);
     const double steps = count.read(), decay = settings[Settings::kEmaDecay];
     const double unscale = settings.unscales() ? 1 / settings[Settings::kGradScale] : 1;
     const double factor = unscale * clip_factor(settings);
-    return {.rule = Rule::at(own, {steps, fresh, formats.state_resolution()}),
+    Step step = {steps, fresh, formats.state_resolution()};
+    if constexpr (kHasRuleState) step.shape = rule_state->shape;
+    if constexpr (kScalars != 0) {
+      for (int i = 0; i < kScalars; ++i) step.scalars[i] = rule_state->scalars[i].read();
+    }
+    if constexpr (kSums != 0) {
+      for (int i = 0; i < kSums; ++i) step.sums[i] = has_sums ? rule_state->sums[i] : 0;
+    }
+    return {.rule = Rule::at(own, step),
             .unscale = Real(unscale),
             .grad_factor = Real(settings[Settings::kMaximize] != 0 ? -factor : factor),
             .average_weight =
@@ -43,9 +81,13 @@ struct Update {
   }
 
   FUSED_INLINE void apply(Real& param, Real grad, Real (&state)[kBuffers]) const {
-    const Real scaled = grad_factor * grad, penalised = scaled + rule.l2 * param;
-    // Adding a penalty of 0 is not harmless: for an infinite weight it is NaN.
-    rule.update(param, rule.l2 != 0 ? penalised : scaled, state);
+    rule.update(param, gradient(param, grad), state);
+  }
+
+  template <int kTerms>
+  FUSED_INLINE void reduce(Real param, Real grad, Real (&state)[kBuffers],
+                           Real (&terms)[kTerms]) const {
+    rule.reduce(param, gradient(param, grad), state, terms);
   }
 
   // The average is stored with its bias already corrected. The test keeps inf - inf out of it.
@@ -79,6 +121,12 @@ struct Update {
   }
 
  private:
+  FUSED_INLINE Real gradient(Real param, Real grad) const {
+    const Real scaled = grad_factor * grad, penalised = scaled + rule.l2 * param;
+    // Adding a penalty of 0 is not harmless: for an infinite weight it is NaN.
+    return rule.l2 != 0 ? penalised : scaled;
+  }
+
   // Each buffer's narrowest format, in one byte each: device code may read a constant only if it is
   // a scalar.
   static constexpr uint32_t kNarrowest = [] {
@@ -89,11 +137,13 @@ struct Update {
     return packed;
   }();
 
-  // As torch.nn.utils.clip_grad_norm_ has it. A norm of 0 also stands for no clipping.
+  static constexpr double kClipEpsilon = Algorithm::kClipEpsilon;
+
+  // A norm of 0 also stands for no clipping.
   FUSED_INLINE static double clip_factor(const Settings& settings) {
     const double norm = settings[Settings::kGradNorm];
     if (norm == 0) return 1;
-    const double factor = settings[Settings::kMaxNorm] / (norm + 1e-6);
+    const double factor = settings[Settings::kMaxNorm] / (norm + kClipEpsilon);
     return factor > 1 ? 1 : factor;
   }
 };

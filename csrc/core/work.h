@@ -45,7 +45,7 @@ struct Settings {
   FUSED_INLINE bool unscales() const { return (*this)[kGradScale] != 1; }
 };
 
-// A count of steps, in device memory.
+// A count of steps, or another scalar, in device memory.
 struct Count {
   void* address;
   Source source;  // kValue if there is none
@@ -54,10 +54,12 @@ struct Count {
     return source == Source::kValue ? 0 : Number{.address = address}.read(source);
   }
 
-  FUSED_INLINE void advance() const {
-    if (source == Source::kFloat32) *static_cast<float*>(address) += 1;
-    if (source == Source::kFloat64) *static_cast<double*>(address) += 1;
+  FUSED_INLINE void write(double value) const {
+    if (source == Source::kFloat32) *static_cast<float*>(address) = static_cast<float>(value);
+    if (source == Source::kFloat64) *static_cast<double*>(address) = value;
   }
+
+  FUSED_INLINE void advance() const { write(read() + 1); }
 };
 
 // Dense arrays of one length, each aligned only to its own elements.
@@ -75,6 +77,23 @@ struct OptionalState {
   Count average_count;
 };
 
+// What only a rule with scalars or sums has.
+struct RuleState {
+  Shape shape;
+  Count scalars[kMaxScalars];
+  double* sums;
+  double* partial_sums;  // those of each span in turn
+};
+
+// Sums are first taken over spans of this many elements. The spans start at fixed places in their
+// tensor, so the result depends neither on the threads nor on the other tensors.
+inline constexpr int kSumSpan = 8192;
+
+FUSED_INLINE int64_t spans_in(int64_t size) { return (size + kSumSpan - 1) / kSumSpan; }
+
+// A step is cut in two where its sums have to cross ranks.
+enum class Passes { kAll, kUpToSums, kAfterSums };
+
 // What selects a task's kernel.
 struct Kind {
   uint8_t algorithm;  // index into Algorithms
@@ -88,6 +107,7 @@ struct Kind {
 struct Task {
   Arrays arrays;
   const OptionalState* optional;  // never null
+  RuleState* rule_state;          // null unless the rule has scalars or sums
   int64_t size;
   const Settings* settings;
   Count count;

@@ -23,6 +23,7 @@ struct LastUpdate {
   alignas(double) char bytes[128];
 
   bool suits(const Task& task) const {
+    if (task.rule_state != nullptr) return made_for == &task;
     return made_for && made_for->settings == task.settings && made_for->kind == task.kind &&
            made_for->fresh == task.fresh && made_for->count.read() == task.count.read() &&
            made_for->optional->average_count.read() == task.optional->average_count.read();
@@ -32,6 +33,8 @@ struct LastUpdate {
 struct UpdateKernel {
   void (*run)(const Task*, const Slice*, LastUpdate*);
   int granule;  // a slice's size must be a multiple of this
+  // Adds the terms of the slice's first `elements` to `sums`. Null for a rule without sums.
+  void (*reduce)(const Task*, const Slice*, int64_t elements, LastUpdate*, double* sums);
 };
 
 struct InstructionSet {

@@ -10,19 +10,20 @@
 #include "cpu/kernel_table.h"
 #include "cpu/mixed_loop.h"
 #include "cpu/pair_loop.h"
+#include "cpu/reduce_loop.h"
 #include "cpu/squares.h"
 
 namespace fused::cpu {
 
 template <class Update>
-FUSED_INLINE Update update_for(const Task& task, LastUpdate& last) {
+FUSED_INLINE Update update_for(const Task& task, LastUpdate& last, bool has_sums = true) {
   Update update;
   static_assert(sizeof update <= sizeof last.bytes);
   if (last.suits(task)) {
     memcpy(&update, last.bytes, sizeof update);
   } else {
     update = Update::at(*task.settings, task.kind.formats, task.count, task.optional->average_count,
-                        task.fresh);
+                        task.fresh, task.rule_state, has_sums);
     memcpy(last.bytes, &update, sizeof update);
     last.made_for = &task;
   }
@@ -49,6 +50,14 @@ FUSED_INLINE void update_slice(const Task* task, const Slice* slice, LastUpdate*
   }
 }
 
+template <class Isa, class Update, class KernelFormats>
+FUSED_INLINE void reduce_slice(const Task* task, const Slice* slice, int64_t elements,
+                               LastUpdate* last, double* sums) {
+  reduce_loop<Isa, KernelFormats::kIsFixed>(update_for<Update>(*task, *last, false),
+                                            KernelFormats::of(task->kind.formats), slice->arrays,
+                                            slice->optional, elements, sums);
+}
+
 template <class Isa>
 struct KernelsFor {
   using Kernel = UpdateKernel;
@@ -59,9 +68,16 @@ struct KernelsFor {
     using KernelFormats = std::conditional_t<Row::kLoop == kInPlace, Generic<typename Update::Real>,
                                              typename Row::KernelFormats>;
     const bool has_blocks = Row::kLoop == kMixed || is_coded(Row::KernelFormats::of({}).state);
-    return {.run = Isa::template run<update_slice<Isa, Update, KernelFormats, Row::kLoop>,
-                                     const Task*, const Slice*, LastUpdate*>,
-            .granule = has_blocks ? kBlock : kTile};
+    UpdateKernel kernel = {
+        .run = Isa::template run<update_slice<Isa, Update, KernelFormats, Row::kLoop>, const Task*,
+                                 const Slice*, LastUpdate*>,
+        .granule = has_blocks ? kBlock : kTile,
+        .reduce = nullptr};
+    if constexpr (Update::kSums != 0) {
+      kernel.reduce = Isa::template run<reduce_slice<Isa, Update, typename Row::KernelFormats>,
+                                        const Task*, const Slice*, int64_t, LastUpdate*, double*>;
+    }
+    return kernel;
   }
 
   static UpdateKernel update(Kind kind) { return Kernels::find<KernelsFor>(kind); }

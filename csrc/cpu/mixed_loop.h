@@ -38,34 +38,55 @@ FUSED_INLINE auto call(Arguments... arguments) {
   }
 }
 
+// The arrays that a rule reads.
+template <class Isa, bool kIsFixed, class Update>
+struct Operands {
+  using Real = typename Update::Real;
+  static constexpr int kBuffers = Update::kBuffers;
+
+  struct Block {
+    Real *params, *grads, *buffers[kBuffers];
+  };
+
+  FUSED_INLINE Operands(Formats formats, const Arrays& arrays, const OptionalState& optional)
+      : param{formats.param, arrays.param, formats.master ? optional.master_bits : nullptr},
+        grad{formats.grad, arrays.grad, nullptr} {
+    FUSED_UNROLL
+    for (int b = 0; b < kBuffers; ++b)
+      state[b] = stored_state<Update>(b, formats, arrays, optional);
+  }
+
+  FUSED_INLINE Block decode_block(int64_t at, Real (&scratch)[2 + kBuffers][kBlock]) const {
+    constexpr auto kDecode = decode<Isa, Real>;
+    Block block = {call<Isa, kIsFixed, kDecode>(std::cref(param), at, scratch[0]),
+                   call<Isa, kIsFixed, kDecode>(std::cref(grad), at, scratch[1]),
+                   {}};
+    FUSED_UNROLL
+    for (int b = 0; b < kBuffers; ++b) {
+      if (contains(Update::kKept, b))
+        block.buffers[b] = call<Isa, kIsFixed, kDecode>(std::cref(state[b]), at, scratch[2 + b]);
+    }
+    return block;
+  }
+
+  Stored param, grad, state[kBuffers];
+};
+
 template <class Isa, bool kIsFixed, class Update>
 FUSED_INLINE void mixed_loop(const Update update, const Formats formats, const Arrays arrays,
                              const OptionalState optional, int64_t first, int64_t size) {
   using Real = typename Update::Real;
   constexpr int kBuffers = Update::kBuffers;
-  constexpr auto kDecode = decode<Isa, Real>;
   constexpr auto kEncode = encode<Isa, Real>;
-  const Stored param = {formats.param, arrays.param,
-                        formats.master ? optional.master_bits : nullptr};
-  const Stored grad = {formats.grad, arrays.grad, nullptr};
-  Stored state[kBuffers];
-  FUSED_UNROLL
-  for (int b = 0; b < kBuffers; ++b) state[b] = stored_state<Update>(b, formats, arrays, optional);
+  const Operands<Isa, kIsFixed, Update> operands(formats, arrays, optional);
+  const auto& [param, grad, state] = operands;
   alignas(64) Real scratch[2 + kBuffers][kBlock];
   alignas(64) uint32_t block_noise[kBlock];
   const bool is_stochastic = update.rounds_stochastically(formats);
   const uint32_t* const noise = is_stochastic ? block_noise : nullptr;
 
   for (int64_t at = 0; at < size; at += kBlock) {
-    Real* const params = call<Isa, kIsFixed, kDecode>(std::cref(param), at, scratch[0]);
-    Real* const grads = call<Isa, kIsFixed, kDecode>(std::cref(grad), at, scratch[1]);
-    Real* buffers[kBuffers] = {};
-    FUSED_UNROLL
-    for (int b = 0; b < kBuffers; ++b) {
-      if (contains(Update::kKept, b))
-        buffers[b] = call<Isa, kIsFixed, kDecode>(std::cref(state[b]), at, scratch[2 + b]);
-    }
-
+    const auto [params, grads, buffers] = operands.decode_block(at, scratch);
     apply_to_each<kBlock>(update, params, grads, buffers);
     if (formats.averaged)
       average_each<kBlock>(update, stream<Real, kBlock>(optional.average, at), params);

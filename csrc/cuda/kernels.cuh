@@ -1,5 +1,5 @@
-// The two kernels of a step. The first advances the step counts and the second only reads them,
-// so no block races with the write.
+// The kernels of a step, apart from those of sums.cuh. The first two advance the step counts and
+// the scalars. The update only reads them, so no block races with a write.
 #pragma once
 
 #include "cuda/launch.cuh"
@@ -12,6 +12,15 @@ template <int kMost>
 __global__ void count_kernel(FUSED_GRID_CONSTANT(CountTable<kMost>) table) {
   const int index = blockIdx.x * kThreads + threadIdx.x;
   if (index < table.size && !table.settings.skips_step()) table.counts[index].advance();
+}
+
+template <class Algorithm>
+__global__ void scalar_kernel(FUSED_GRID_CONSTANT(RuleTable) table) {
+  if (static_cast<int>(threadIdx.x) >= table.size) return;
+  const RuleEntry& entry = table.entries[threadIdx.x];
+  const Settings& settings = table.settings[entry.settings];
+  if (!settings.skips_step())
+    advance_scalars<Algorithm>(settings, entry.step_count(), entry.rule_state);
 }
 
 // The blocks that the compiler must leave room for. On Blackwell it takes a few more registers,
@@ -37,8 +46,8 @@ __global__ void __launch_bounds__(kThreads,
   __shared__ bool skipped;
   if (threadIdx.x == 0) {
     const Settings& settings = table.settings[entry.settings];
-    const Count count = {entry.count, static_cast<Source>(entry.count_source)};
-    shared = Update::at(settings, formats, count, optional.average_count, entry.fresh);
+    shared = Update::at(settings, formats, entry.step_count(), optional.average_count, entry.fresh,
+                        entry.rule_state_or_none());
     skipped = settings.skips_step();
   }
   __syncthreads();

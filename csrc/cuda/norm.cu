@@ -1,5 +1,6 @@
 // The squares of the gradients. Each block of threads owns one part of the sum and adds to it in a
 // fixed order, so the norm repeats bit for bit.
+#include "cuda/block_sum.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/operand.cuh"
 #include "cuda/step.h"
@@ -55,15 +56,8 @@ __global__ void __launch_bounds__(kThreads) norm_kernel(FUSED_GRID_CONSTANT(Norm
     sum +=
         thread_squares<kFormat>(entry.data, begin, table.size_from(begin, entry), table.in_double);
   }
-  for (int lane = 1; lane < kWarp; lane *= 2) sum += __shfl_xor_sync(~0u, sum, lane);
-
-  __shared__ double of_warps[kThreads / kWarp];
-  if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = sum;
-  __syncthreads();
-  if (threadIdx.x == 0) {
-    for (int warp = 1; warp < kThreads / kWarp; ++warp) sum += of_warps[warp];
-    table.parts[blockIdx.x] += sum;
-  }
+  sum = sum_over_block(sum);
+  if (threadIdx.x == 0) table.parts[blockIdx.x] += sum;
 }
 
 template <Format kFormat>

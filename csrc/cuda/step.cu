@@ -2,6 +2,7 @@
 #include "cuda/kernel_table.h"
 #include "cuda/kernels.cuh"
 #include "cuda/step.h"
+#include "cuda/sums.cuh"
 
 namespace fused::cuda {
 namespace {
@@ -51,9 +52,9 @@ bool equal(const Settings& a, const Settings& b) {
          memcmp(a.sources, b.sources, sizeof a.sources) == 0;
 }
 
-template <class Item, int kMost, class Kernel>
-size_t launch_updates(Kernel kernel, Batch batch, cudaStream_t stream) {
-  UpdateTable<Item, kMost> table = {};
+// Fills the table with the first tasks of the batch, and returns the number of their elements.
+template <class Item, int kMost>
+int64_t pack(Batch batch, UpdateTable<Item, kMost>& table) {
   table.formats = batch.front()->kind.formats;
   int settings_used = 0;
   int64_t elements = 0;
@@ -70,9 +71,17 @@ size_t launch_updates(Kernel kernel, Batch batch, cudaStream_t stream) {
     entry.settings = slot;
     entry.count_source = static_cast<uint64_t>(task->count.source);
     entry.fresh = task->fresh;
-    if constexpr (std::is_same_v<Item, ExtendedEntry>) entry.optional = *task->optional;
+    if constexpr (std::is_base_of_v<ExtendedEntry, Item>) entry.optional = *task->optional;
+    if constexpr (std::is_same_v<RuleEntry, Item>) entry.rule_state = *task->rule_state;
     elements += task->size;
   }
+  return elements;
+}
+
+template <class Table, class Kernel>
+size_t launch_updates(Kernel kernel, Batch batch, cudaStream_t stream) {
+  Table table = {};
+  const int64_t elements = pack(batch, table);
   table.block_elements = block_elements(elements, table.formats);
   const uint32_t blocks = table.assign_blocks();
   launch(kernel, table, blocks, stream);
@@ -81,16 +90,20 @@ size_t launch_updates(Kernel kernel, Batch batch, cudaStream_t stream) {
 
 template <class Update, class Row, class Item, int kMost>
 size_t launch_with_table(Batch batch, cudaStream_t stream) {
-  constexpr int kResidentBlocks = Row::resident_blocks(Update::kKept);
-  return launch_updates<Item, kMost>(
-      update_kernel<Update, typename Row::KernelFormats, kResidentBlocks, UpdateTable<Item, kMost>>,
-      batch, stream);
+  using Table = UpdateTable<Item, kMost>;
+  // Coefficients that depend on sums take more than the 64 registers that four blocks leave.
+  constexpr int kResidentBlocks =
+      std::min(Row::resident_blocks(Update::kKept), Update::kSums != 0 ? 3 : 4);
+  return launch_updates<Table>(
+      update_kernel<Update, typename Row::KernelFormats, kResidentBlocks, Table>, batch, stream);
 }
 
 template <class Update, class Row>
 size_t launch_row(Batch batch, cudaStream_t stream) {
   using KernelFormats = typename Row::KernelFormats;
-  if constexpr (!KernelFormats::kIsFixed || KernelFormats::of({}).has_optional_state()) {
+  if constexpr (Update::kHasRuleState) {
+    return launch_with_table<Update, Row, RuleEntry, kRuleTable>(batch, stream);
+  } else if constexpr (!KernelFormats::kIsFixed || KernelFormats::of({}).has_optional_state()) {
     return launch_with_table<Update, Row, ExtendedEntry, kExtendedTable>(batch, stream);
   } else if (batch.size() <= kSmallTable) {
     return launch_with_table<Update, Row, Entry, kSmallTable>(batch, stream);
@@ -108,14 +121,74 @@ struct Launchers {
   }
 };
 
+template <class Kernel>
+size_t launch_reduce(Kernel kernel, Batch batch, cudaStream_t stream) {
+  RuleTable table = {};
+  pack(batch, table);
+  table.block_elements = kSumSpan;
+  const uint32_t blocks = table.assign_blocks();
+  launch(kernel, table, blocks, stream);
+  return table.size;
+}
+
+struct ReduceLaunchers {
+  using Kernel = Launchers::Kernel;
+
+  template <class Update, class Row>
+  static Kernel kernel() {
+    if constexpr (Update::kSums == 0) {
+      return nullptr;
+    } else {
+      return [](Batch batch, cudaStream_t stream) {
+        return launch_reduce(reduce_kernel<Update, typename Row::KernelFormats>, batch, stream);
+      };
+    }
+  }
+};
+
+template <class BackEnd>
+void launch_by_kind(Tasks tasks, cudaStream_t stream) {
+  launch_by_key(tasks, &Task::kind, [&](Batch batch) {
+    return Kernels::find<BackEnd>(batch.front()->kind)(batch, stream);
+  });
+}
+
+// Launches a kernel that gives each task, even an empty one, a thread or a block of threads.
+template <class Kernel>
+void launch_for_each_task(Kernel kernel, bool takes_a_block, Tasks tasks, cudaStream_t stream) {
+  static_assert(kRuleTable <= kThreads);
+  std::vector<const Task*> all;
+  for (const Task& task : tasks) all.push_back(&task);
+  for (Batch rest = all; !rest.empty();) {
+    RuleTable table = {};
+    pack(rest, table);
+    launch(kernel, table, takes_a_block ? table.size : 1, stream);
+    rest = rest.subspan(table.size);
+  }
+}
+
+template <class Algorithm>
+void launch_before_update(Tasks tasks, cudaStream_t stream) {
+  advance_counts(tasks, stream);
+  if constexpr (kScalarsOf<Algorithm> != 0)
+    launch_for_each_task(scalar_kernel<Algorithm>, false, tasks, stream);
+  if constexpr (Algorithm::kSums != 0) {
+    launch_by_kind<ReduceLaunchers>(tasks, stream);
+    launch_for_each_task(total_kernel<Algorithm::kSums>, true, tasks, stream);
+  }
+}
+
 }  // namespace
 
-void step(Tasks tasks, void* stream_handle) {
+void step(Tasks tasks, Passes passes, void* stream_handle) {
   const auto stream = static_cast<cudaStream_t>(stream_handle);
-  advance_counts(tasks, stream);
-  launch_by_key(tasks, &Task::kind, [&](Batch batch) {
-    return Kernels::find<Launchers>(batch.front()->kind)(batch, stream);
-  });
+  if (tasks.empty()) return;
+  if (passes != Passes::kAfterSums) {
+    with_algorithm(tasks.front().kind.algorithm, [&](auto algorithm) {
+      launch_before_update<decltype(algorithm)>(tasks, stream);
+    });
+  }
+  if (passes != Passes::kUpToSums) launch_by_kind<Launchers>(tasks, stream);
 }
 
 }  // namespace fused::cuda

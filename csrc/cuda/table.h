@@ -7,7 +7,8 @@
 namespace fused::cuda {
 
 // Every byte of a table is sent with each launch, so small models get a small one.
-inline constexpr int kSmallTable = 48, kLargeTable = 500, kExtendedTable = 256;
+inline constexpr int kSmallTable = 48, kLargeTable = 496, kExtendedTable = 256;
+inline constexpr int kRuleTable = 160;
 inline constexpr int kSettingsPerTable = 5;
 inline constexpr size_t kArgumentLimit = 32764;  // since CUDA 12.1
 
@@ -22,12 +23,20 @@ struct Entry {
   uint32_t first_block;
 
   FUSED_INLINE OptionalState optional_or_none() const { return {}; }
+  FUSED_INLINE const RuleState* rule_state_or_none() const { return nullptr; }
+  FUSED_INLINE Count step_count() const { return {count, static_cast<Source>(count_source)}; }
 };
 
 struct ExtendedEntry : Entry {
   OptionalState optional;
 
   FUSED_INLINE OptionalState optional_or_none() const { return optional; }
+};
+
+struct RuleEntry : ExtendedEntry {
+  RuleState rule_state;
+
+  FUSED_INLINE const RuleState* rule_state_or_none() const { return &rule_state; }
 };
 
 struct GradientEntry {
@@ -84,6 +93,8 @@ struct UpdateTable : Table<Item, kMost> {
   Settings settings[kSettingsPerTable];
 };
 
+using RuleTable = UpdateTable<RuleEntry, kRuleTable>;
+
 template <int kMost>
 struct CountTable {
   int size;
@@ -100,5 +111,6 @@ struct NormTable : Table<GradientEntry, kLargeTable> {
 static_assert(sizeof(UpdateTable<Entry, kSmallTable>) <= 4096);
 static_assert(sizeof(UpdateTable<Entry, kLargeTable>) <= kArgumentLimit);
 static_assert(sizeof(UpdateTable<ExtendedEntry, kExtendedTable>) <= kArgumentLimit);
+static_assert(sizeof(RuleTable) <= kArgumentLimit);
 
 }  // namespace fused::cuda

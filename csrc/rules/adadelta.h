@@ -5,9 +5,8 @@
 
 namespace fused {
 
-struct Adadelta {
+struct Adadelta : RuleDefaults {
   static constexpr const char* kName = "adadelta";
-  static constexpr bool kCounts = true, kTakesSparse = false;
   static constexpr SettingKey kSettings[] = {{"lr"}, {"rho"}, {"eps"}, {"weight_decay"}};
   static constexpr StateKey kState[] = {{"square_avg", Format::kUnsigned8},
                                         {"acc_delta", Format::kUnsigned8}};
@@ -17,7 +16,7 @@ struct Adadelta {
     MovingAverage<Real> average;
     Real lr, eps, l2;
 
-    FUSED_INLINE static Rule at(const double (&settings)[4], Step) {
+    FUSED_INLINE static Rule at(const double (&settings)[4], const Step&) {
       const auto& [lr, rho, eps, weight_decay] = settings;
       return {.average = MovingAverage<Real>::with(rho),
               .lr = Real(lr),

@@ -5,9 +5,8 @@
 
 namespace fused {
 
-struct Adam {
+struct Adam : RuleDefaults {
   static constexpr const char* kName = "adam";
-  static constexpr bool kCounts = true, kTakesSparse = false;
   static constexpr SettingKey kSettings[] = {{"lr"},
                                              {"betas", kFirstOfPair},
                                              {"betas", kSecondOfPair},
@@ -27,7 +26,7 @@ struct Adam {
     Real l2, shrink, step_size, eps;
 
     // Both bias corrections fold into the step size and epsilon, as in the paper's Section 2.
-    FUSED_INLINE static Rule at(const double (&settings)[7], Step step) {
+    FUSED_INLINE static Rule at(const double (&settings)[7], const Step& step) {
       const auto& [lr, beta1, beta2, eps, weight_decay, decoupled, corrected] = settings;
       const double bias1 = corrected != 0 ? 1 - power(beta1, step.count) : 1;
       const double root_bias2 = corrected != 0 ? std::sqrt(1 - power(beta2, step.count)) : 1;

@@ -5,9 +5,8 @@
 
 namespace fused {
 
-struct Adamax {
+struct Adamax : RuleDefaults {
   static constexpr const char* kName = "adamax";
-  static constexpr bool kCounts = true, kTakesSparse = false;
   static constexpr SettingKey kSettings[] = {
       {"lr"}, {"betas", kFirstOfPair}, {"betas", kSecondOfPair}, {"eps"}, {"weight_decay"}};
   static constexpr StateKey kState[] = {{"exp_avg", Format::kSigned8},
@@ -18,7 +17,7 @@ struct Adamax {
     MovingAverage<Real> first;
     Real beta2, step_size, eps, l2;
 
-    FUSED_INLINE static Rule at(const double (&settings)[5], Step step) {
+    FUSED_INLINE static Rule at(const double (&settings)[5], const Step& step) {
       const auto& [lr, beta1, beta2, eps, weight_decay] = settings;
       return {.first = MovingAverage<Real>::with(beta1),
               .beta2 = Real(beta2),

@@ -5,9 +5,8 @@
 
 namespace fused {
 
-struct Radam {
+struct Radam : RuleDefaults {
   static constexpr const char* kName = "radam";
-  static constexpr bool kCounts = true, kTakesSparse = false;
   static constexpr SettingKey kSettings[] = {
       {"lr"},  {"betas", kFirstOfPair}, {"betas", kSecondOfPair},
       {"eps"}, {"weight_decay"},        {"decoupled_weight_decay", kFlag}};
@@ -20,7 +19,7 @@ struct Radam {
     Real l2, shrink, step_size, eps, adaptive;
 
     // The second moment is ignored until it averages over enough steps, rho, to be trusted.
-    FUSED_INLINE static Rule at(const double (&settings)[6], Step step) {
+    FUSED_INLINE static Rule at(const double (&settings)[6], const Step& step) {
       const auto& [lr, beta1, beta2, eps, weight_decay, decoupled] = settings;
       const double decayed = power(beta2, step.count), limit = 2 / (1 - beta2) - 1;
       const double rho = limit - 2 * step.count * decayed / (1 - decayed);

@@ -5,9 +5,8 @@
 
 namespace fused {
 
-struct Rmsprop {
+struct Rmsprop : RuleDefaults {
   static constexpr const char* kName = "rmsprop";
-  static constexpr bool kCounts = true, kTakesSparse = false;
   static constexpr SettingKey kSettings[] = {
       {"lr"}, {"alpha"}, {"eps"}, {"weight_decay"}, {"momentum"}};
   // Centering subtracts two averages that may be nearly equal, which 8 bits cannot resolve.
@@ -21,7 +20,7 @@ struct Rmsprop {
     MovingAverage<Real> average;
     Real lr, eps, l2, momentum, least_variance;
 
-    FUSED_INLINE static Rule at(const double (&settings)[5], Step step) {
+    FUSED_INLINE static Rule at(const double (&settings)[5], const Step& step) {
       const auto& [lr, alpha, eps, weight_decay, momentum] = settings;
       // Under a steady gradient, the rounding of narrow state would make the variance negative.
       // Wide state has no floor, as in torch.

@@ -5,7 +5,7 @@
 
 namespace fused {
 
-struct Sgd {
+struct Sgd : RuleDefaults {
   static constexpr const char* kName = "sgd";
   static constexpr bool kCounts = false, kTakesSparse = true;
   static constexpr SettingKey kSettings[] = {
@@ -16,7 +16,7 @@ struct Sgd {
   struct Rule {
     Real lr, momentum, keep, take, l2, nesterov;
 
-    FUSED_INLINE static Rule at(const double (&settings)[5], Step step) {
+    FUSED_INLINE static Rule at(const double (&settings)[5], const Step& step) {
       const auto& [lr, momentum, dampening, weight_decay, nesterov] = settings;
       return {.lr = Real(lr),
               .momentum = Real(momentum),

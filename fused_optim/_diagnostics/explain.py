@@ -1,7 +1,6 @@
 """Says which path each parameter takes."""
 
 from collections import defaultdict
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,10 +13,9 @@ from fused_optim._distributed.wrappers import innermost
 from fused_optim._gradients.spent import is_spent
 from fused_optim._options import Group
 from fused_optim._rule import RuleOptimizer
-from fused_optim._slow_path.classify import why_torch_updates
-from fused_optim._state.quantized import is_quantized
+from fused_optim._slow_path.classify import needs_torch, reason_of
 from fused_optim._state.spec import StateSpecs
-from fused_optim._tensors import is_dtensor, local, widened
+from fused_optim._tensors import is_dtensor, local
 
 HEADER = ("Group", "Tensors", "Elements", "Dtype", "State bytes", "Path", "Why")
 
@@ -58,37 +56,19 @@ def _path(optimizer: Optimizer, param: Tensor, group: Group) -> tuple[str, str]:
         return "torch's code", f"{type(optimizer).__name__} is not a fused_optim class"
     spec, state = StateSpecs(optimizer).of(param, group), optimizer.state.get(param, {})
     grad = None if is_spent(param.grad) else param.grad
+    obstacle = optimizer._algorithm.obstacle_to(
+        group, param, param if grad is None else grad, state
+    )
     try:
-        reason = why_torch_updates(param, grad, state, spec)
+        by_torch = needs_torch(obstacle, param, grad, state, spec)
     except Unusable as cause:
         return "refused", str(cause)
-    if reason:
-        return "torch's code", reason
-    if param.is_cuda:
+    if spec.count_device.type == "cuda":
         kernel = f"CUDA kernel ({torch.cuda.get_device_name(param.device)})"
     else:
         kernel = f"CPU kernel ({_fused_optim.instruction_set()})"
-    held = [state[name] for name in spec.arrays if state.get(name) is not None]
-    if reason := _why_staged(param, grad, [local(t) for t in held if not is_quantized(t)]):
-        return f"staged copy, {kernel}", reason
+    if obstacle is not None and obstacle.remedy != _fused_optim.Remedy.COMPLETE_STATE:
+        path = "torch's code" if by_torch else f"staged copy, {kernel}"
+        return path, reason_of(obstacle, param, grad)
     reason = "dense local shard" if is_dtensor(param) else "dense"
     return kernel, reason if grad is not None else f"{reason}; no gradient to judge"
-
-
-def _why_staged(param: Any, grad: Any, arrays: list[Tensor]) -> str | None:
-    weights = local(param)
-    if not _fused_optim.lines_up(weights, weights):
-        return "the parameter is not dense"
-    if not all(_fused_optim.lines_up(weights, array) for array in arrays):
-        return "the state has another layout"
-    if grad is None:
-        return None
-    if grad.layout != torch.strided:
-        return "sparse gradient"
-    if is_dtensor(grad) and grad.placements != param.placements:
-        return f"the gradient is placed as {grad.placements}"
-    if grad.dtype not in (param.dtype, widened(param.dtype)):
-        return f"the gradient is {grad.dtype}"
-    if not _fused_optim.lines_up(weights, local(grad)):
-        return "the gradient has another layout"
-    return None

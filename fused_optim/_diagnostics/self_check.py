@@ -4,14 +4,16 @@ import argparse
 import statistics
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 import fused_optim
+from fused_optim import reference
 from fused_optim._diagnostics.environment import describe
-from fused_optim._diagnostics.suite import ALGORITHMS, Algorithm
+from fused_optim._diagnostics.suite import ALGORITHMS, OUTSIDERS, Algorithm
 
 STEPS = 60
 TOLERANCE = 1e-5  # for weights of about 0.1, in float32
@@ -22,12 +24,29 @@ class Outcome:
     first_loss: float
     last_loss: float
     difference: float
-    speed_up: float
-    fastest_mode: str
+    speed_up: str
 
     @property
     def passed(self) -> bool:
         return self.difference <= TOLERANCE and self.last_loss < self.first_loss
+
+
+class Reference(Optimizer):
+    """The NumPy rule, for a class that torch lacks."""
+
+    def __init__(self, params: list[Tensor], algorithm: Algorithm) -> None:
+        super().__init__(params, {})
+        self.rule, self.settings = (
+            getattr(reference, algorithm.class_name.lower()),
+            algorithm.settings,
+        )
+
+    def step(self, closure: Any = None) -> Any:
+        for param in self.param_groups[0]["params"]:
+            weights, grad = (tensor.cpu().double().numpy() for tensor in (param, param.grad))
+            param.copy_(
+                torch.from_numpy(self.rule(weights, grad, self.state[param], **self.settings))
+            )
 
 
 def timed_step(optimizer: Optimizer, device: torch.device) -> float:
@@ -49,9 +68,15 @@ def train(algorithm: Algorithm, device: torch.device) -> Outcome:
     ).to(device)
     params = list(model.parameters())
 
-    modes = algorithm.torch_modes(device)
+    is_outsider = algorithm in OUTSIDERS.values()
+    modes = {"default": {}} if is_outsider else algorithm.torch_modes(device)
     copies: dict[str, list[Tensor]] = {mode: [p.detach().clone() for p in params] for mode in modes}
-    racers = {mode: algorithm.build(torch.optim, copies[mode], **modes[mode]) for mode in modes}
+    racers = {
+        mode: Reference(copies[mode], algorithm)
+        if is_outsider
+        else algorithm.build(torch.optim, copies[mode], **modes[mode])
+        for mode in modes
+    }
     racers["ours"] = algorithm.build(fused_optim, params)
     seconds: dict[str, list[float]] = {name: [] for name in racers}
 
@@ -72,13 +97,14 @@ def train(algorithm: Algorithm, device: torch.device) -> Outcome:
     difference = (flat(params) - flat(copies["default"])).abs().max().item()
     medians = {name: statistics.median(times) for name, times in seconds.items()}
     fastest = min(modes, key=medians.__getitem__)
-    return Outcome(losses[0], losses[-1], difference, medians[fastest] / medians["ours"], fastest)
+    speed_up = f"{medians[fastest] / medians['ours']:.1f}x ({fastest})"
+    return Outcome(losses[0], losses[-1], difference, "not in torch" if is_outsider else speed_up)
 
 
 def check(device: torch.device) -> bool:
     print(f"\nOn {device!s:12}Loss             Difference   Speed-up over torch's fastest mode")
     passed = True
-    for name, algorithm in ALGORITHMS.items():
+    for name, algorithm in (ALGORITHMS | OUTSIDERS).items():
         try:
             outcome = train(algorithm, device)
         except RuntimeError as error:
@@ -88,7 +114,7 @@ def check(device: torch.device) -> bool:
         print(
             f"{'ok' if outcome.passed else 'FAIL':4} {name:9} "
             f"{outcome.first_loss:.3f} to {outcome.last_loss:.3f}   {outcome.difference:<12.1e} "
-            f"{outcome.speed_up:.1f}x ({outcome.fastest_mode})"
+            f"{outcome.speed_up}"
         )
     return passed
 

@@ -50,4 +50,8 @@ ALGORITHMS = {
     "Adadelta": Algorithm("Adadelta"),
     "Adamax": Algorithm("Adamax"),
     "RAdam": Algorithm("RAdam"),
+    "NAdam": Algorithm("NAdam"),
 }
+
+# Classes that torch lacks. The self-check compares them with the reference, a tensor at a time.
+OUTSIDERS = {"Lamb": Algorithm("Lamb", {"lr": 0.02, "max_grad_norm": None})}

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from fused_optim._options import Group, value_in
 from fused_optim._rule import RuleOptimizer
-from fused_optim._support import has_kernels
 from fused_optim._tensors import NARROW_DTYPES
 
 
@@ -30,7 +29,7 @@ def step(optimizer: RuleOptimizer, params_by_group: dict[int, list[Tensor]]) -> 
             group["fused"] = None
         # On CUDA torch would choose its foreach code, which writes to some gradients and cannot
         # differentiate every rule. Devices without our kernels keep torch's faster choice.
-        if all(has_kernels(param.device) for param in params):
+        if all(param.is_cpu or (param.is_cuda and not torch.version.hip) for param in params):
             group["foreach"] = False
         groups.append(group)
     # Unwrapped, because the hooks have run already.

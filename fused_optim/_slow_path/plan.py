@@ -11,15 +11,14 @@ from torch import Tensor
 import _fused_optim
 from fused_optim import _checks, _torch_compat
 from fused_optim._checks import Unusable
-from fused_optim._rule import RuleOptimizer
+from fused_optim._rule import RuleOptimizer, params_of
 from fused_optim._slow_path import fallback
-from fused_optim._slow_path.classify import why_torch_updates
+from fused_optim._slow_path.classify import needs_torch, reason_of
 from fused_optim._slow_path.staging import Staged
 from fused_optim._state import average, counts
 from fused_optim._state.counts import State
-from fused_optim._state.quantized import is_quantized
 from fused_optim._state.spec import StateSpec, StateSpecs
-from fused_optim._tensors import local
+from fused_optim._tensors import is_dtensor
 
 
 @_torch_compat.disable_dynamo
@@ -31,9 +30,9 @@ def complete(
 ) -> None:
     with torch.no_grad():
         plan = Plan(optimizer, work)
-        for slot, group_index, index in work.pending():
+        for slot, group_index, index, obstacle in work.pending():
             try:
-                plan.add(slot, group_index, index)
+                plan.add(slot, group_index, index, obstacle)
             except Unusable as cause:
                 raise cause.named(
                     "Cannot update", optimizer.param_groups, group_index, index
@@ -55,50 +54,33 @@ class Plan:
         self.new_state: dict[Tensor, State] = {}
         self.staged: dict[int, Staged] = {}
         self.for_torch: dict[int, list[Tensor]] = {}
-        self.wrappers: list[Tensor] = []
         self.copied_grads: list[Tensor] = []
 
-    def add(self, slot: int, group_index: int, index: int) -> None:
+    def add(self, slot: int, group_index: int, index: int, obstacle: _fused_optim.Obstacle) -> None:
         group = self.optimizer.param_groups[group_index]
         param = group["params"][index]
-        state = self.optimizer.state.get(param, {})
+        grad, state = param.grad, self.optimizer.state.get(param, {})
         spec = self.specs.of(param, group)
-        if (reason := why_torch_updates(param, param.grad, state, spec)) is None:
-            self._add_for_kernel(slot, param, spec, state)
-        else:
-            fallback.warn_of_rounding(param, group, reason)
-            if "step" in state and not counts.is_ready(state["step"], param):
-                _checks.check_not_capturing(param)
-            self.for_torch.setdefault(group_index, []).append(param)
+        if not needs_torch(obstacle, param, grad, state, spec):
+            self._add_for_kernel(slot, param, grad, spec, state)
+            return
+        fallback.warn_of_rounding(param, group, reason_of(obstacle, param, grad))
+        if "step" in state and not counts.is_ready(state["step"], param.device):
+            _checks.check_not_capturing(param)
+        self.for_torch.setdefault(group_index, []).append(param)
 
-    def _add_for_kernel(self, slot: int, param: Any, spec: StateSpec, state: State) -> None:
+    def _add_for_kernel(
+        self, slot: int, param: Any, grad: Any, spec: StateSpec, state: State
+    ) -> None:
         fresh = not (state and all(state.get(name) is not None for name in spec.buffers))
         ready = spec.completed(self.new_state.get(param, state), param)  # it may be listed twice
         if ready is not state:
             self.new_state[param] = ready
-        grad = param.grad
-        if not spec.is_plain:
-            param, grad, ready = self._shards(param, spec, ready)
-        if not self.work.fill(slot, param, grad, ready, fresh):
-            arrays = {name: ready[name] for name in spec.arrays if not is_quantized(ready[name])}
-            others = {key: value for key, value in ready.items() if key not in arrays}
-            every_row = bool(spec.group.get("momentum")) or "ema" in arrays
-            self.staged[slot] = Staged(param, grad, arrays, others, fresh, every_row)
-
-    def _shards(self, param: Any, spec: StateSpec, state: State) -> tuple[Tensor, Tensor, State]:
-        """This rank's part of a DTensor, of its gradient and of its state."""
-        self.wrappers.append(param)
-        shards = dict(state)
-        for name in filter(state.__contains__, spec.arrays):
-            if state[name].placements != param.placements:
-                raise Unusable(f"state {name!r} is not sharded as the parameter is")
-            shards[name] = local(state[name])
-            _checks.check_shape(shards[name], f"state {name!r}", local(param))
-        grad = param.grad
-        if grad.placements != param.placements:  # such as a partial sum
-            self.copied_grads.append(grad)
+        if not spec.is_plain and is_dtensor(grad) and grad.placements != param.placements:
+            self.copied_grads.append(grad)  # such as a partial sum
             grad = grad.redistribute(placements=param.placements)
-        return local(param), local(grad), shards
+        if self.work.fill(slot, param, grad, ready, fresh) is not None:
+            self.staged[slot] = Staged(param, grad, ready, spec, fresh)
 
     def run(self, grad_scale: Tensor | None) -> None:
         for param, ready in self.new_state.items():
@@ -106,18 +88,30 @@ class Plan:
             state.clear()
             state.update(ready)
 
-        # In order, since parameters may share memory, and one staged copy at a time.
-        done = 0
-        for slot, staged in self.staged.items():
-            self.work.run(done, slot)
-            staged.run(self.work, slot, grad_scale)
-            done = slot + 1
-        self.work.run(done, len(self.work))
-        torch.autograd.graph.increment_version(self.wrappers)
-
+        self._run_kernels(grad_scale)
         if grad_scale is not None:
             for_torch = [p.grad for params in self.for_torch.values() for p in params]
             for grad in self.copied_grads + for_torch:
                 grad.div_(grad_scale.to(grad.device))  # type: ignore[union-attr]
         if self.for_torch:
             fallback.step(self.optimizer, self.for_torch)
+
+    def _run_kernels(self, grad_scale: Tensor | None) -> None:
+        """In order, since parameters may share memory, and with one staged copy at a time.
+
+        But ranks must add up their sums together, whatever each of them has had to stage.
+        """
+        staged, done = list(self.staged.items()), 0
+        is_sharded = self.optimizer._algorithm.sums and any(
+            map(is_dtensor, params_of(self.optimizer))
+        )
+        for batch in [staged] if is_sharded else [[one] for one in staged]:
+            begin, end = (0, len(self.work)) if is_sharded else (batch[0][0], batch[0][0] + 1)
+            self.work.run(done, begin)
+            for slot, copies in batch:
+                copies.copy_in(self.work, slot)
+            self.work.run(begin, end)
+            for slot, copies in batch:
+                copies.copy_out(self.work, slot, grad_scale)
+            done = end
+        self.work.run(done, len(self.work))

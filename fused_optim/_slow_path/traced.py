@@ -13,7 +13,7 @@ def step(optimizer: RuleOptimizer, tracer: str) -> None:
             if param.grad is None:
                 continue
             try:
-                check_torch_suffices(param, group, reason)
+                check_torch_suffices(optimizer, param, group, reason)
                 if group.get("skip_nonfinite"):
                     raise Unusable(f"it needs torch's code ({reason}), which has no skip_nonfinite")
             except Unusable as cause:

@@ -1,4 +1,4 @@
-"""Step counts. The kernels take each as one float on its parameter's device."""
+"""Step counts and a rule's other scalars. A kernel takes each as one float on its own device."""
 
 import math
 from collections import defaultdict
@@ -11,11 +11,11 @@ from torch import Tensor
 
 from fused_optim._checks import Unusable, check_memory
 from fused_optim._options import Group
-from fused_optim._tensors import is_dtensor, local
+from fused_optim._tensors import acts_as_plain_tensor, local
 
 State = dict[str, Any]
 
-KEYS = ("step", "ema_step")
+COUNTS = ("step", "ema_step")
 CPU = torch.device("cpu")
 
 
@@ -23,13 +23,13 @@ def _is_float_tensor(count: object) -> TypeGuard[Tensor]:
     return isinstance(count, Tensor) and count.dtype in (torch.float32, torch.float64)
 
 
-def is_ready(count: object, param: Tensor) -> bool:
-    return _is_float_tensor(count) and count.device == param.device and not is_dtensor(count)
+def is_ready(count: object, device: torch.device) -> bool:
+    return _is_float_tensor(count) and count.device == device and acts_as_plain_tensor(count)
 
 
 def as_tensor(count: Any, device: torch.device, group: Group) -> Tensor:
     """A tensor stays where it is, and a number goes to `device`."""
-    if _is_float_tensor(count):
+    if _is_float_tensor(count) and acts_as_plain_tensor(local(count)):
         return local(count)
     # The dtype that torch's classes choose.
     is_double = torch.get_default_dtype() == torch.float64 and not group.get("fused")
@@ -45,7 +45,7 @@ def check(count: Any, key: str) -> None:
             return
     elif not isinstance(count, Real):
         raise Unusable(f"state {key!r} must be one number, not {count!r}")
-    if not 0 <= float(count) < math.inf:
+    if key in COUNTS and not 0 <= float(count) < math.inf:
         raise Unusable(f"state {key!r} must be a count of steps, not {float(count)}")
 
 

@@ -18,7 +18,8 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 def group_in_torchs_form(saved: Group, live: Group, states: dict[Any, Any]) -> Group:
     """Also moves apex's step count, which is the group's, into each of the `states`."""
     own_states = [state for key in saved["params"] if isinstance(state := states.get(key), dict)]
-    is_apex = "step" in saved and "step" not in live
+    # Lamb counts in its groups too, and has no flag for the kind of Adam's weight decay.
+    is_apex = "step" in saved and "step" not in live and "decoupled_weight_decay" in live
     if "betas" not in live or not (is_apex or any(map(_is_foreign, own_states))):
         return saved
     # They save neither the kind of weight decay nor torch's other flags. The constructor's hold.

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, StateDict
 
+import _fused_optim
 from fused_optim import _checks, _options, _torch_compat
 from fused_optim._checks import Unusable
 from fused_optim._options import Group
 from fused_optim._rule import RuleOptimizer
 from fused_optim._state import buffer_average, counts, foreign
 from fused_optim._state.counts import State
-from fused_optim._state.spec import StateSpec, StateSpecs, buffer_dtype
+from fused_optim._state.spec import StateSpec, StateSpecs
 
 
 class Loading:
@@ -35,7 +36,7 @@ class Loading:
         saved_groups = [foreign.group_in_torchs_form(saved, live, states) for saved, live in pairs]
         saved_groups = [self._merged(i, saved, states) for i, saved in enumerate(saved_groups)]
         repaired, specs = self._repaired(saved_groups), StateSpecs(self.optimizer)
-        gpu_counts = _gpu_counts_on_the_host(states)
+        gpu_counts = _gpu_counts_on_the_host(states, self.optimizer._algorithm.scalars)
 
         for group_index, saved in enumerate(saved_groups):
             params, group = groups[group_index]["params"], repaired[group_index]
@@ -93,8 +94,9 @@ class Loading:
         """The `state_dtype` with which the kernels keep this group's buffers as they were saved."""
         if not self.preserves_dtype or saved.get("state_dtype") is not None:
             return None
+        specs, plain = StateSpecs(self.optimizer), {**live, "state_dtype": None}
         found = {
-            (buffer.dtype, buffer_dtype(param, {}))
+            (buffer.dtype, specs.of(param, plain).entries[name].dtype)
             for param, key in zip(live["params"], saved["params"], strict=True)
             for name in self.optimizer._algorithm.buffers
             if isinstance(buffer := (states.get(key) or {}).get(name), Tensor)
@@ -105,17 +107,17 @@ class Loading:
 
     def _repaired(self, saved_groups: list[Group]) -> list[Group]:
         repaired = [{**group, "params": []} for group in saved_groups]
-        # This adds the settings that the checkpoints of an old torch lack.
-        self.optimizer._as_torch_optimizer(repaired).__setstate__({"state": {}})
+        if self.optimizer._torch_class:  # it adds the settings that an old torch's checkpoints lack
+            self.optimizer._as_torch_optimizer(repaired).__setstate__({"state": {}})
         for index, group in enumerate(repaired):
             for name in self.optimizer._algorithm.required_settings():
                 if name not in group:
                     raise ValueError(
                         f"Group {index} of the checkpoint lacks {name!r}, which "
-                        f"{self.optimizer._torch_class.__name__} needs: "
+                        f"{self.optimizer._rule_name()} needs: "
                         "is it the checkpoint of another optimizer?"
                     )
-            _options.check(group)
+            _fused_optim.check_options(group)
             self.optimizer._algorithm.check(group)
         return repaired
 
@@ -126,33 +128,40 @@ class Loading:
         spec.check_can_be_saved(param)
         taken, group = self.taken.setdefault(param, {}), spec.group
         keeps_dtypes = self.preserves_dtype and "state_dtype" not in group
-        for name in spec.known:
-            if (values := state.pop(name, None)) is None:
-                continue
-            if not torch.nn.parameter.is_lazy(param):
-                _checks.check_shape(values, f"state {name!r}", param)
-            if keeps_dtypes and name in spec.buffers and values.dtype != spec.known[name].dtype:
-                taken[name] = values.to(param.device)
-            # Master bits that have been through torch's own class have been cast, and so are lost.
-            elif not (name == "master_bits" and values.is_floating_point()):
-                taken[name] = spec.stored(name, values, param)
+        for name, entry in spec.entries.items():
+            if name in spec.numbers:
+                if name in state:
+                    self._take_number(name, state, param, spec)
+            elif (values := state.pop(name, None)) is not None:
+                if not torch.nn.parameter.is_lazy(param):
+                    _checks.check_shape(values, f"state {name!r}", param)
+                if keeps_dtypes and name in spec.buffers and values.dtype != entry.dtype:
+                    taken[name] = values.to(param.device)
+                # Master bits that have been through torch's own class have been cast, and are lost.
+                elif not (name == "master_bits" and values.is_floating_point()):
+                    taken[name] = spec.stored(name, values, param)
         for name in filter(state.__contains__, buffer_average.KEYS):
             taken[name] = state.pop(name).to(param.device)
-        if "ema_step" in state:
-            taken["ema_step"] = counts.as_tensor(state.pop("ema_step"), counts.CPU, group)
-            self.count_moves.append((taken, "ema_step", param.device))
-        if "step" in state and param.is_cuda and spec.has_kernel:
-            state["step"] = counts.as_tensor(state["step"], counts.CPU, group)
-            self.count_moves.append((state, "step", param.device))
+
+    def _take_number(self, name: str, state: State, param: Tensor, spec: StateSpec) -> None:
+        if not spec.has_kernel or (name == "step" and spec.count_device == counts.CPU):
+            return  # torch treats it rightly
+        # Torch never casts a step count, and its classes look for their scalars while they load.
+        holder = state if name == "step" else self.taken[param]
+        holder[name] = counts.as_tensor(state[name], counts.CPU, spec.group)
+        self.count_moves.append((holder, name, spec.count_device))
+        if name != "step":
+            state[name] = torch.empty(0, dtype=param.dtype, device=param.device)
 
 
 def _copied(state: Any) -> Any:
     return dict(state) if isinstance(state, dict) else state
 
 
-def _gpu_counts_on_the_host(states: dict[Any, Any]) -> dict[Any, State]:
+def _gpu_counts_on_the_host(states: dict[Any, Any], scalars: list[str]) -> dict[Any, State]:
+    names = [*counts.COUNTS, *scalars]
     found = {
-        key: {name: state[name] for name in counts.KEYS if counts.is_on_gpu(state.get(name))}
+        key: {name: state[name] for name in names if counts.is_on_gpu(state.get(name))}
         for key, state in states.items()
         if isinstance(state, dict)
     }

@@ -1,10 +1,11 @@
-"""Float32 master weights to and from their bfloat16 halves, as csrc/formats/master.h has them."""
+"""Float32 master weights to and from their bfloat16 halves."""
 
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
+import _fused_optim
 from fused_optim._options import value_in
 from fused_optim._rule import RuleOptimizer
 from fused_optim._state.spec import StateSpecs
@@ -20,12 +21,10 @@ def params_with_master_bits(optimizer: RuleOptimizer, caller: str) -> list[Tenso
 
 @torch.no_grad()
 def joined(optimizer: RuleOptimizer, param: Tensor) -> Tensor:
-    seen = local(param).float()
+    weights = local(param).detach().contiguous()
+    seen = weights.float()
     if (remainder := optimizer.state.get(param, {}).get("master_bits")) is not None:
-        exact = (seen.view(torch.int32) + local(remainder)).view(torch.float32)
-        # An old remainder must not change a weight that was set to zero or infinity.
-        difference = seen - exact
-        seen = torch.where((difference < seen) | (difference > seen), exact, seen)
+        _fused_optim.decode(seen, weights, local(remainder).to(torch.int16).contiguous())
     return placed_like(param, seen)
 
 
@@ -35,10 +34,10 @@ def split_into(optimizer: RuleOptimizer, weights: Mapping[Tensor, Tensor]) -> No
     specs = StateSpecs(optimizer)
     for group in optimizer.param_groups:
         for param in filter(weights.__contains__, group["params"]):
-            exact = local(weights[param]).to(param.device, torch.float32)
-            bits = exact.view(torch.int32)
-            upper = ((bits + 0x8000 * (exact == exact)) >> 16).to(torch.int16)
-            param.copy_(placed_like(param, upper.view(torch.bfloat16)))
+            exact = local(weights[param]).to(param.device, torch.float32).contiguous()
+            upper, bits = (torch.empty_like(exact, dtype=d) for d in (torch.bfloat16, torch.int16))
+            _fused_optim.encode(exact, upper, bits)
+            param.copy_(placed_like(param, upper))
             if param.requires_grad:
                 specs.of(param, group).allocate(param)
                 local(optimizer.state[param]["master_bits"]).copy_(bits)

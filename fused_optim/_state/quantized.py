@@ -55,7 +55,10 @@ class _Decoded(Tensor):
         kwargs, first = kwargs or {}, args[0] if args else None
         if isinstance(first, QuantizedState):
             device = kwargs.get("device") or first.device
-            is_move = device != first.device and kwargs.get("dtype") in (None, first.dtype)
+            has_codec = device.type in ("cpu", "cuda")
+            is_move = (
+                device != first.device and has_codec and kwargs.get("dtype") in (None, first.dtype)
+            )
             if operator is aten._to_copy.default and is_move:
                 return QuantizedState(first.codes.to(device), first.scales.to(device))
         if operator.is_view and isinstance(first, _Decoded) and operator is not aten.view.dtype:
@@ -103,9 +106,7 @@ class QuantizedState(_Decoded):
 
     def store(self, values: Tensor) -> None:
         """In place, so that a captured CUDA graph sees the new values."""
-        codes, scales = codec.encode(values, self.codes, self.codes.is_signed())
-        self.codes.copy_(codes)
-        self.scales.copy_(scales)
+        codec.encode(values, self.codes, self.scales)
 
     def check(self, what: str) -> None:
         codes, scales, blocks = self.codes, self.scales, codec.blocks_in(self)

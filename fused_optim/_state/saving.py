@@ -15,6 +15,7 @@ from fused_optim._tensors import local
 
 def put_in_torchs_form(optimizer: Any, checkpoint: StateDict) -> None:
     """A post-hook of `state_dict`. The live state is left as it is."""
+    numbers = [*counts.COUNTS, *optimizer._algorithm.scalars]
     states, to_the_host = checkpoint["state"], []
     for group_index, saved in enumerate(checkpoint["param_groups"]):
         if saved.get("state_dtype") is not None:  # distributed checkpoints refuse a torch.dtype
@@ -28,7 +29,7 @@ def put_in_torchs_form(optimizer: Any, checkpoint: StateDict) -> None:
             except Unusable as cause:
                 groups = optimizer.param_groups
                 raise cause.named("Cannot save", groups, group_index, index) from None
-            on_gpu = [name for name in counts.KEYS if counts.is_on_gpu(state.get(name))]
+            on_gpu = [name for name in numbers if counts.is_on_gpu(state.get(name))]
             to_the_host += [(state, name, counts.CPU) for name in on_gpu if not counts_stay]
     counts.move(to_the_host)
 

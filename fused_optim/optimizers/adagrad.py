@@ -50,10 +50,7 @@ class Adagrad(FusedOptimizer, torch.optim.Adagrad):
         for group in self.param_groups:
             for param in group["params"]:
                 spec = specs.of(param, group)
-                if spec.known["sum"].dtype != param.dtype:
+                if spec.entries["sum"].dtype != param.dtype:
                     self.state[param]["sum"] = spec.stored("sum", None, param)
                 if spec.has_kernel and len(spec.arrays) > 1 and param.requires_grad:
                     spec.allocate(param)
-
-    def _initial_state(self) -> float:
-        return float(self.defaults["initial_accumulator_value"])

@@ -1,4 +1,4 @@
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ class Adam(FusedOptimizer, torch.optim.Adam):
     """
 
     _algorithm = algorithms["adam"]
-    _torch_class: ClassVar[type[torch.optim.Adam]] = torch.optim.Adam
+    _torch_class: ClassVar[Any] = torch.optim.Adam
 
     def __init__(
         self,

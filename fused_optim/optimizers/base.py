@@ -9,16 +9,15 @@ from torch.optim.optimizer import StateDict
 
 import _fused_optim
 from fused_optim import _options, _torch_compat
+from fused_optim._distributed.sums import add_across_ranks
 from fused_optim._distributed.wrappers import Wrapping
 from fused_optim._gradients.skips import should_skip
 from fused_optim._gradients.zeroing import zero_in_place
 from fused_optim._options import Group, NormGroup, needs_norm
 from fused_optim._rule import params_of
 from fused_optim._slow_path import plan, traced
-from fused_optim._slow_path.classify import FLOAT16_MASTER
 from fused_optim._state.loading import Loading
 from fused_optim._state.saving import put_in_torchs_form
-from fused_optim._tensors import HALF_DTYPES
 from fused_optim._torch_compat import is_profiling, tracer
 from fused_optim.optimizers import foreign_arguments, released_pickles
 from fused_optim.optimizers.status import RESUME_FROM_AVERAGE, Status
@@ -26,10 +25,13 @@ from fused_optim.optimizers.step_wrapper import is_compiling, wrap_only_when_obs
 from fused_optim.optimizers.weights import OtherWeights
 
 _Loss = TypeVar("_Loss")
+Skip = Tensor | int | None  # not zero if a step is skipped. A tensor may be on a GPU
+
+_fused_optim.connect(add_across_ranks=add_across_ranks)
 
 
 class FusedOptimizer(OtherWeights):
-    """Goes in front of a torch.optim class in the list of bases."""
+    """Goes in front of the replaced class in the list of bases, if that is torch's."""
 
     def _add_options(self, options: Any, fused: bool | None, **own: object) -> None:
         """Ends each constructor, after torch's has made the groups."""
@@ -44,7 +46,7 @@ class FusedOptimizer(OtherWeights):
             self._check_group(group)
         if fused:
             for clash in ("differentiable", "foreach"):
-                if self.defaults[clash]:
+                if self.defaults.get(clash):
                     raise RuntimeError(f"`fused` and `{clash}` cannot be `True` together.")
             # Only on request, as in torch: Lightning refuses to clip gradients once it is set.
             _torch_compat.take_over_unscaling(self)
@@ -69,15 +71,16 @@ class FusedOptimizer(OtherWeights):
             and group.pop("norm_group", self.norm_group) is not self.norm_group
         ):
             raise ValueError("norm_group belongs to the whole optimizer, and not to a group")
-        _options.check(group)
+        _fused_optim.check_options(group)
         status.wrapping.check_suits(group)
         if status.is_constructed and needs_norm(group):
             status.norm.check_covers(group["params"], status.wrapping, ValueError)
         if group.get("master_weights"):
             for param in group["params"]:
                 is_frozen = isinstance(param, torch.nn.Parameter) and not param.requires_grad
-                if param.dtype in HALF_DTYPES and not is_frozen:
-                    raise ValueError(FLOAT16_MASTER)
+                obstacle = self._algorithm.obstacle_to(group, param, param, None)
+                if obstacle is _fused_optim.float16_master and not is_frozen:
+                    raise ValueError(obstacle.reason)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_status": self._status}
@@ -128,13 +131,14 @@ class FusedOptimizer(OtherWeights):
             self._update()
         return loss
 
-    def _update(self, only: list[tuple[int, int]] | None = None, is_last: bool = True) -> None:
+    def _update(self, only: list[tuple[int, int]] | None = None, is_last: bool = True) -> Skip:
         """`only` names parameters by group and index, for a step that is taken in several parts."""
         status, groups = self._status, self.param_groups
         if status.average_is_in:
             status.check_weights_are_live("step()", "update the averaged weights")
         if tracing := tracer():
-            return traced.step(self, tracing)
+            traced.step(self, tracing)
+            return None
         grad_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         norm = skip = None
         for group in groups:
@@ -154,6 +158,7 @@ class FusedOptimizer(OtherWeights):
             status.buffer_average.update(self, found_inf)
         if skip is not None:
             status.skips.add(skip)
+        return found_inf
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Set every gradient to None or, with `set_to_none=False`, to zero."""

@@ -62,8 +62,13 @@ class Prediction:
         self.old = {key: flat([value]) for key, value in saved.items()}
         self.old["weights"] = flat([full_weights(run.opt, param)])
         self.new = {key: self.old[key] for key in run.algorithm.state_keys if key in saved}
+        self.counts_in_group = not run.opt._algorithm.counts and "step" in run.algorithm.state_keys
+        if self.counts_in_group:
+            self.new["step"] = float(run.opt.param_groups[0].get("step", 0))
 
         grad = flat([param.grad.to_dense()])
+        if "max_grad_norm" in run.algorithm.settings:  # the clipping here is that of all tensors
+            settings["max_grad_norm"] = None
         if limit := self.options.get("max_grad_norm"):
             grad = grad * min(1, limit / (norm + 1e-6))
         self.weights = run.algorithm.reference(self.old["weights"], grad, self.new, **settings)
@@ -78,7 +83,8 @@ class Prediction:
         assert_rounded([weights], self.weights, slack_of(param) * self.size, stochastic, "weights")
         assert bits(param.grad) == self.grad_bits
         if "step" in self.new:
-            assert saved["step"].item() == self.new["step"]
+            holder = self.run.opt.param_groups[0] if self.counts_in_group else saved
+            assert holder["step"].item() == self.new["step"]
         for name in self.run.algorithm.buffers:
             self._check_buffer(name, saved[name], stochastic)
         if "ema_decay" in options:

@@ -170,9 +170,7 @@ def test_values_below_the_range_of_their_block(algorithm, device):
 
 
 @each_class_with_codes
-def test_python_codec_gives_back_the_codes_of_the_kernels(algorithm, device, monkeypatch):
-    for name in ("CPU_PART", "GPU_PART"):
-        monkeypatch.setattr(codec, name, 24 * block)
+def test_checkpoints_codec_gives_back_the_codes_of_the_kernels(algorithm, device):
     run = started(algorithm, device, shapes=[(least_coded_size + 5,)], weight_decay=0, **INT8)
     run.step(2, layout=spread_over_many_octaves)
     (param,) = run.params
@@ -182,11 +180,12 @@ def test_python_codec_gives_back_the_codes_of_the_kernels(algorithm, device, mon
         codes, scales = run.opt.state[param][name].codes, run.opt.state[param][name].scales
         assert scales.numel() == least_coded_size // block + 1
         for dtype in (torch.bfloat16, torch.float32):
-            again = codec.encode(codec.decode(codes, scales).to(dtype), param, codes.is_signed())
+            again = codec.zeros(param, codes.dtype)
+            codec.encode(codec.decode(codes, scales).to(dtype), *again)
             assert list(map(bits, again)) == [bits(codes), bits(scales)]
 
 
-def test_kernels_decode_every_code_as_python_does(device):
+def test_kernels_decode_every_code_as_checkpoints_do(device):
     """With a momentum of 1 and no gradient, SGD takes the decoded buffer off the weights."""
     codes = torch.arange(256, dtype=torch.uint8).view(torch.int8).repeat(16).to(device)
     scales = torch.linspace(0, 1900, 16).short().repeat_interleave(256 // block).to(device)
@@ -197,6 +196,18 @@ def test_kernels_decode_every_code_as_python_does(device):
     expected = -codec.decode(codes, scales).float()
     opt.step()
     assert torch.equal(param, expected)
+
+
+def test_worked_example_of_the_format(device):
+    """The one in csrc/formats/blocks.h."""
+    values = torch.tensor([-0.4, 1.0, 0, 2.0**-20, inf], device=device)
+    codes, scales = codec.zeros(values, torch.int8)
+    codec.encode(values, codes, scales)
+    assert (codes.view(torch.uint8).tolist(), scales.tolist()) == (
+        [128 + 115, 126, 0, 0, 127],
+        [890],
+    )
+    assert codec.decode(codes, scales).tolist() == [-0.40625, 1, 0, 0, inf]
 
 
 @each_class_with_codes

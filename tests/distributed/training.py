@@ -78,7 +78,7 @@ def unsharded(entries):
         (index, key)
         for index, entry in enumerate(entries)
         for key, value in entry.items()
-        if isinstance(value, DTensor) and value.placements == (Shard(0),)
+        if isinstance(value, DTensor) and value.placements[-1] == Shard(0)
     ]
     if sharded:
         by_rank = [None] * mesh().size()

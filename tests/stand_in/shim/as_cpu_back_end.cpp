@@ -20,7 +20,9 @@ void submit(const Launch& launch) {
 
 namespace fused::cpu {
 
-void step(Tasks tasks, int) { cuda::step(tasks, nullptr); }
+void step(Tasks tasks, Passes passes, int) { cuda::step(tasks, passes, nullptr); }
+
+void convert(const Conversion& conversion, int) { cuda::convert(conversion, nullptr); }
 
 void add_squares(std::span<const Gradient> gradients, bool in_double, double* total, int) {
   std::vector<double> parts(kNormParts);
