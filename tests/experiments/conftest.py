@@ -12,6 +12,10 @@ from reproduce.training import Training
 FILES = [(mnist, "IMAGES"), (mnist, "LABELS"), (cifar10, "ARCHIVE"), (imdb, "ARCHIVE")]
 
 
+def pytest_itemcollected(item):
+    item.add_marker("slow")
+
+
 class Publisher:
     """Serves `folder` on loopback, in place of the data sets' real addresses."""
 
