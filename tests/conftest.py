@@ -33,6 +33,8 @@ def pytest_collection_modifyitems(config, items):
     chosen = set(wanted) if config.getoption("every_case") else sample(wanted)
     config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
     items[:] = [item for item in items if item in chosen]
+    # The longest go first, or one worker would be left with them at the end.
+    items.sort(key=lambda item: item.get_closest_marker("sanitizer") is None)
 
 
 def pytest_runtest_setup(item):

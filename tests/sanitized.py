@@ -17,10 +17,10 @@ class SanitizedBuild:
     folder: Path
 
     @classmethod
-    def of(cls, source, name):
+    def of(cls, source, name, **definitions):
         if not shutil.which("g++"):
             pytest.skip("needs g++")
-        return cls(build_module(source, name, FLAGS))
+        return cls(build_module(source, name, FLAGS, **definitions))
 
     def python(self, *arguments):
         # The C++ library too, or the sanitizer finds no exceptions to intercept.
