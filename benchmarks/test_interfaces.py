@@ -106,7 +106,8 @@ def test_step_in_backward(compare, device, model, shapes):
     """Against torch's recipe: an optimizer for each parameter, stepped from its hook."""
     ours, theirs = parameters(shapes, device), parameters(shapes, device)
     grads = [param.grad for param in parameters(shapes, device)]
-    fused_optim.step_in_backward(fused_optim.AdamW(ours))
+    optimizer = fused_optim.AdamW(ours)
+    fused_optim.step_in_backward(optimizer)
     optimizers = {param: torch.optim.AdamW([param], fused=True) for param in theirs}
 
     def step_one(param):
@@ -115,10 +116,12 @@ def test_step_in_backward(compare, device, model, shapes):
 
     for param in theirs:
         param.register_post_accumulate_grad_hook(step_one)
-    calls = {
-        name: partial(torch.autograd.backward, params, grads)
-        for name, params in [(OURS, ours), ("fused", theirs)]
-    }
+
+    def our_pass():
+        torch.autograd.backward(ours, grads)
+        optimizer.zero_grad()
+
+    calls = {OURS: our_pass, "fused": partial(torch.autograd.backward, theirs, grads)}
     compare(TABLE, ("step_in_backward", model), calls)
 
 
