@@ -31,12 +31,14 @@ class BufferAverage:
     @torch.no_grad()
     def allocate(self, optimizer: Optimizer) -> tuple[State, Group] | None:
         """Returns the state that holds the average, once a parameter has one."""
+        if not self._places:
+            return None
         first = None
         for *_, state, group in average.averaged(optimizer):
             if VALUES in state:
                 return state, group
             first = first or (state, group)
-        if first is None or not self._places:
+        if first is None:
             return None
         state, device = first[0], first[0]["ema"].device
         if is_capturing(device):

@@ -285,6 +285,26 @@ def test_interrupted_run_predicts_with_and_exports_the_average(tmp_path):
     assert (trainer.predict(tiny_gpt.ROWS).predictions == want).all()
 
 
+def test_live_weights_of_an_earlier_run_are_not_resumed(tmp_path):
+    saves = {"save_strategy": "steps", "save_steps": 3}
+    trained(new_trainer(tmp_path, learning_rate=0.1, **saves), ema_decay=0.8)
+    straight = trained(new_trainer(tmp_path, **saves))
+    resumed = trained(new_trainer(tmp_path), resume=tmp_path / "checkpoint-3")
+    assert_same(weights(resumed.model), weights(straight.model))
+
+
+def test_checkpoint_for_ray_tune_has_the_live_weights(tmp_path):
+    class Reports(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, model, **_):
+            trainer._tune_save_checkpoint(str(tmp_path))
+            live.append(weights(model))
+
+    live, trainer = [], new_trainer(tmp_path, max_steps=3)
+    trainer.add_callback(Reports)
+    trained(trainer, ema_decay=0.8)._load_from_checkpoint(str(tmp_path / "checkpoint-3"))
+    assert_same(weights(trainer.model), live[-1])
+
+
 def test_each_run_of_a_search_reads_the_arguments_anew(tmp_path):
     trainer = transformers.Trainer(
         model_init=lambda: new_model(),

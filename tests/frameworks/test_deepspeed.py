@@ -65,21 +65,26 @@ def train(engine, steps, dtype=torch.float32):
         return engine(batch[0])
 
 
+def train_alone(model, opt):
+    for batch in batches():
+        loss_of(model, batch).backward()
+        opt.step()
+        opt.zero_grad()
+    return model(batch[0]).detach()
+
+
 def follow_the_ordinary_loop(folder, stage, groups, offload, options):
     model = new_model()
     opt = fused_optim.AdamW(
         in_groups(model, groups), **SETTINGS, **options | {"norm_group": "local"}
     )
-    for batch in batches():
-        loss_of(model, batch).backward()
-        opt.step()
-        opt.zero_grad()
+    want = train_alone(model, opt)
     straight, resumed = (new_engine(stage, groups, offload, **options) for _ in range(2))
     train(straight, slice(5))
     straight.save_checkpoint(folder)
     resumed.load_checkpoint(folder)
     outputs = train(straight, slice(5, None))
-    torch.testing.assert_close(outputs, model(batch[0]).detach())
+    torch.testing.assert_close(outputs, want)
     assert torch.equal(train(resumed, slice(5, None)), outputs)
 
 
@@ -102,6 +107,30 @@ def follow_torch_in_bfloat16(stage, offload):
 @cases(("stage", "offload"), [(0, False), (2, True), (3, True)])
 def test_bfloat16_follows_torch(ranks, stage, offload):  # noqa: F811
     ranks(2).run(follow_torch_in_bfloat16, stage, offload)
+
+
+def average_at_stage_0():
+    engine, model = new_engine(0, ema_decay=0.8), new_model()
+    train(engine, slice(None))
+    opt = fused_optim.AdamW(model.parameters(), **SETTINGS, ema_decay=0.8)
+    train_alone(model, opt)
+    torch.testing.assert_close(
+        engine.basic_optimizer.ema_state_dict(engine.module), opt.ema_state_dict(model)
+    )
+
+
+def test_stage_0_has_the_average(ranks):  # noqa: F811
+    ranks(2).run(average_at_stage_0)
+
+
+def start_in_backward(stage):
+    with pytest.raises(RuntimeError, match="step_in_backward cannot be right"):
+        fused_optim.step_in_backward(new_engine(stage).basic_optimizer)
+
+
+@cases("stage", [0, 2])
+def test_step_in_backward_is_refused(ranks, stage):  # noqa: F811
+    ranks(2).run(start_in_backward, stage)
 
 
 def train_and_average(stage, options, message):

@@ -1,6 +1,7 @@
 """Our callbacks for Lightning."""
 
 import functools
+import os
 from unittest import mock
 
 import pytest
@@ -10,6 +11,7 @@ from torch.utils.data import DataLoader
 
 import fused_optim
 from fused_optim._gradients.spent import is_spent
+from tests.distributed.conftest import ranks  # noqa: F401
 from tests.harness import cases
 from tests.regression import batches, loss_of
 
@@ -88,23 +90,21 @@ def data():
     return DataLoader(batches(), batch_size=None)
 
 
+def quiet_trainer(folder, *callbacks, **settings):
+    return lightning.Trainer(
+        callbacks=list(callbacks),
+        default_root_dir=folder,
+        logger=False,
+        enable_checkpointing=any(isinstance(one, ModelCheckpoint) for one in callbacks),
+        enable_model_summary=False,
+        enable_progress_bar=False,
+        **{"accelerator": "cpu", "devices": 1, "max_epochs": 2} | settings,
+    )
+
+
 @pytest.fixture
 def new_trainer(tmp_path):
-    def new_trainer(*callbacks, accelerator="cpu", max_epochs=2, **settings):
-        return lightning.Trainer(
-            accelerator=accelerator,
-            devices=1,
-            callbacks=list(callbacks),
-            max_epochs=max_epochs,
-            default_root_dir=tmp_path,
-            logger=False,
-            enable_checkpointing=any(isinstance(one, ModelCheckpoint) for one in callbacks),
-            enable_model_summary=False,
-            enable_progress_bar=False,
-            **settings,
-        )
-
-    return new_trainer
+    return functools.partial(quiet_trainer, tmp_path)
 
 
 @pytest.fixture
@@ -197,6 +197,33 @@ def test_failure_in_validation_leaves_the_live_weights_and_a_sound_checkpoint(fi
     torch.testing.assert_close(floats_of(module), module.history[-1], rtol=0, atol=0)
     (saved,) = map(torch.load, tmp_path.glob("*.ckpt"))
     torch.testing.assert_close(saved["current_model_state"], module.state_dict(), rtol=0, atol=0)
+
+
+@mock.patch.dict(os.environ)
+def resume_under_ddp(folder):
+    os.environ["LOCAL_RANK"] = str(torch.distributed.get_rank())  # so that it launches no process
+
+    # Lightning's own sampler shuffles differently after a resume.
+    own_share = DataLoader(batches()[torch.distributed.get_rank() :: 2], batch_size=None)
+    settings = {"devices": 2, "strategy": "ddp", "use_distributed_sampler": False}
+
+    def fit(max_epochs, ckpt_path=None):
+        trainer = quiet_trainer(folder, EMA(0.8), max_epochs=max_epochs, **settings)
+        trainer.fit(module := Net(), own_share, data(), ckpt_path=ckpt_path)
+        return module
+
+    fit(1).trainer.save_checkpoint(path := folder / "halfway.ckpt")
+    straight, resumed = fit(2), fit(2, path)
+    torch.testing.assert_close(floats_of(straight), average_of(straight.history, 0.8))
+    torch.testing.assert_close(
+        dict(resumed.named_parameters()), dict(straight.named_parameters()), rtol=0, atol=0
+    )
+    return straight.model[0].weight.tolist()
+
+
+def test_ddp(ranks, tmp_path):  # noqa: F811
+    first, second = ranks(2).run(resume_under_ddp, tmp_path)
+    assert first == second
 
 
 def test_torchs_optimizer_is_refused(fit):

@@ -15,6 +15,7 @@ from torch import nn
 from transformers import Trainer
 from transformers.distributed.fsdp import get_fsdp_ckpt_kwargs
 from transformers.trainer import FSDP_MODEL_NAME
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from fused_optim._distributed.wrappers import innermost
 from fused_optim._options import is_changed
@@ -34,8 +35,7 @@ class Averaging(Trainer):
     def create_optimizer(self, *model: Any, **named: Any) -> Any:
         is_new = self.optimizer is None
         optimizer = super().create_optimizer(*model, **named)
-        has_buffers = any(buffer.is_floating_point() for buffer in self.model.buffers())
-        if is_new and has_buffers and _has_average(optimizer):
+        if is_new and _has_average(optimizer):
             innermost(optimizer).average_buffers(self.model)
         return optimizer
 
@@ -65,15 +65,16 @@ class Averaging(Trainer):
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         super()._save_optimizer_and_scheduler(output_dir)
+        live = Path(output_dir, LIVE_WEIGHTS)
+        if self.args.should_save and live.exists():  # an earlier run's, which a resume would take
+            shutil.rmtree(live)
         if self._averager is None:
             return
-        live = Path(output_dir, LIVE_WEIGHTS)
         if not self.is_fsdp_enabled:
             return super().save_model(str(live), _internal_call=True)
         # FSDP's own files have just been written, with the live weights.
         self.accelerator.wait_for_everyone()
         if self.accelerator.is_main_process:
-            shutil.rmtree(live, ignore_errors=True)
             live.mkdir()
             for path in list(live.parent.glob(f"{FSDP_MODEL_NAME}*")):
                 path.rename(live / path.name)
@@ -81,6 +82,13 @@ class Averaging(Trainer):
         with self._averaged():
             plugin, options = self.accelerator.state.fsdp_plugin, get_fsdp_ckpt_kwargs()
             save_fsdp_model(plugin, self.accelerator, self.model, output_dir, **options)
+
+    def _tune_save_checkpoint(self, checkpoint_dir: str) -> None:
+        """Ray Tune's checkpoints are written apart from all others."""
+        super()._tune_save_checkpoint(checkpoint_dir)
+        if self._averager is not None:
+            folder = f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
+            super().save_model(str(Path(checkpoint_dir, folder, LIVE_WEIGHTS)), _internal_call=True)
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, *args: Any, **kwargs: Any) -> None:
         live = Path(resume_from_checkpoint, LIVE_WEIGHTS)
