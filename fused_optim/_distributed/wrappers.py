@@ -79,6 +79,16 @@ class Wrapping:
         """DeepSpeed and its like put flat float32 copies in the place of the parameters."""
         return self.began_with_parameters and not all(isinstance(t, nn.Parameter) for t in tensors)
 
+    def check_tensors_are_whole(self, groups: list[Group], rule: str) -> None:
+        """For a rule that takes sums over each tensor."""
+        for params in filter(None, (group["params"] for group in groups)):
+            is_partition = len(params) == params[0].dim() == 1 and self.are_copies(params)
+            if is_partition or _torch_compat.is_flattened_by_fsdp1(params[0]):
+                raise RuntimeError(
+                    f"{rule} takes sums over each tensor, but a wrapper such as DeepSpeed or "
+                    "FullyShardedDataParallel has cut the tensors into flat shares. Use FSDP2."
+                )
+
     def with_other_ranks(self, values: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
         """Under ZeRO, adds the values that other ranks have for their parameters."""
         if self.zero is None or (zero := self.zero()) is None:

@@ -139,6 +139,8 @@ class FusedOptimizer(OtherWeights):
         if tracing := tracer():
             traced.step(self, tracing)
             return None
+        if self._algorithm.sums:
+            status.wrapping.check_tensors_are_whole(groups, self._rule_name())
         grad_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         norm = skip = None
         for group in groups:

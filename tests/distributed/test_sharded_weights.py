@@ -183,3 +183,15 @@ def test_step_in_backward_with_reentrant_checkpoints_under_fsdp2(ranks):
 def test_accumulation_stops_the_step_in_backward_under_fsdp2(ranks):
     with pytest.raises(RankFailed, match=r"step_in_backward.*paused"):
         ranks(2).run(train_with_reentrant_checkpoints, True, passes=2)
+
+
+def step_lamb_under_fsdp1():
+    model = fsdp1(torch.nn.Linear(4, 4))
+    opt = fused_optim.Lamb(model.parameters(), max_grad_norm=None)
+    model(torch.ones(4)).sum().backward()
+    with pytest.raises(RuntimeError, match="flat shares"):
+        opt.step()
+
+
+def test_sums_over_a_tensor_are_refused_under_fsdp1(ranks):
+    ranks(2).run(step_lamb_under_fsdp1)

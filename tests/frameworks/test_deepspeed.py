@@ -146,6 +146,8 @@ def train_and_average(stage, options, message):
         (0, {"max_grad_norm": 0.1, "norm_group": True}, "Leave out norm_group"),
         (1, {"max_grad_norm": 0.1}, "Pass norm_group"),
         (2, {"max_grad_norm": 0.1, "norm_group": True, "groups": 2}, "gradient_clipping"),
+        (2, {"kind": fused_optim.Lamb, "max_grad_norm": None}, "flat shares"),
+        (3, {"kind": fused_optim.Lamb, "max_grad_norm": None, "groups": 2}, "flat shares"),
         (3, {"ema_decay": 0.9}, "cannot reach the model"),
     ],
 )
