@@ -9,7 +9,7 @@ from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelP
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
-from fused_optim import _options
+import _fused_optim
 from fused_optim._distributed.wrappers import innermost
 from fused_optim.integrations._average import averaged, keep_average
 from fused_optim.optimizers.in_backward import Handle, step_in_backward
@@ -32,7 +32,7 @@ class EMA(Callback):
     """
 
     def __init__(self, decay: float | None = None, use_buffers: bool = True) -> None:
-        _options.check({"ema_decay": decay})
+        _fused_optim.check_options({"ema_decay": decay})
         self.decay, self.use_buffers = decay, use_buffers
         self._optimizers: list[OtherWeights] = []  # only while the model holds the live weights
         self._validation = contextlib.ExitStack()
@@ -45,7 +45,7 @@ class EMA(Callback):
         self._live_weights = None
         if isinstance(trainer.strategy, DeepSpeedStrategy | FSDPStrategy | ModelParallelStrategy):
             raise RuntimeError(
-                f"EMA cannot put two sets of weights into the checkpoints of "
+                "EMA cannot put two sets of weights into the checkpoints of "
                 f"{type(trainer.strategy).__name__}. Use one device or DDP."
             )
 

@@ -159,6 +159,17 @@ def test_another_algorithm_takes_optim_args(tmp_path):
     assert_follows_trainer(lambda: new_trainer(tmp_path, **settings), fused_optim.SGD)
 
 
+@cases("max_grad_norm", [0, 0.5])
+def test_lamb_clips_only_as_the_arguments_say(tmp_path, max_grad_norm):
+    theirs = new_trainer(tmp_path, max_grad_norm=max_grad_norm)
+    settings = {"lr": 1e-2, "betas": (0.8, 0.9), "eps": 1e-4, "max_grad_norm": None}
+    theirs.optimizer_cls_and_kwargs = (fused_optim.Lamb, settings)
+    theirs.train()
+    assert min(logged(theirs, "grad_norm")) > 1
+    ours = trained(new_trainer(tmp_path, max_grad_norm=max_grad_norm), fused_optim.Lamb)
+    assert_same(weights(ours.model), weights(theirs.model), 1e-5)
+
+
 def test_an_8_bit_optim_gets_8_bit_state(tmp_path):
     trainer = trained(new_trainer(tmp_path, optim="paged_adamw_8bit", max_steps=1))
     assert {group["state_dtype"] for group in trainer.optimizer.param_groups} == {"int8"}

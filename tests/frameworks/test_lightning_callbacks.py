@@ -226,6 +226,11 @@ def test_ddp(ranks, tmp_path):  # noqa: F811
     assert first == second
 
 
+def test_invalid_decay():
+    with pytest.raises(ValueError, match="ema_decay"):
+        EMA(1.0)
+
+
 def test_torchs_optimizer_is_refused(fit):
     with pytest.raises(TypeError, match="EMAWeightAveraging"):
         fit(Net(torch.optim.AdamW), EMA())

@@ -33,7 +33,10 @@ def trained(name, **options):
 
 
 @cases("prefix", ["", "lookahead_"])
-@cases("name", ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "RAdam", "RMSprop"])
+@cases(
+    "name",
+    ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "Lamb", "NAdam", "RAdam", "RMSprop"],
+)
 def test_follows_the_class_that_it_replaces_with_layer_decay(name, prefix):
     (model, opt), (want, _) = trained(f"{prefix}fused_optim.{name}"), trained(prefix + name)
     torch.testing.assert_close(model.state_dict(), want.state_dict(), rtol=0, atol=1e-5)

@@ -5,7 +5,6 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
 from torch.optim import Optimizer
 from transformers import Trainer, TrainingArguments
 
@@ -72,7 +71,7 @@ class Recipe:
                     "optimizer flat shares of them. Use FSDP2, or leave it out."
                 )
 
-    def build(self, template: Optimizer, model: nn.Module, args: TrainingArguments) -> Optimizer:
+    def build(self, template: Optimizer, args: TrainingArguments) -> Optimizer:
         """`template` is the AdamW that Trainer would have trained with."""
         groups = [_own_settings(group, template.defaults) for group in template.param_groups]
         return self.optimizer_class(groups, **self._settings(template.defaults, args))
@@ -83,6 +82,8 @@ class Recipe:
         # Outside Adam's family, eps means something else.
         if "betas" in accepted:
             settings |= {name: adams[name] for name in ("betas", "eps") if name in accepted}
+        if "max_grad_norm" in accepted:  # Lamb would clip by a default of its own
+            settings["max_grad_norm"] = None
         if "relative_step" in accepted:  # as Trainer sets up Adafactor, to follow its schedule
             settings |= {"relative_step": False, "scale_parameter": False}
         if _words_of_optim(args) & {"8bit", "4bit"}:

@@ -35,7 +35,7 @@ class Stepping(Trainer):
                 f"{type(self).__name__}.create_optimizer() makes its own "
                 f"{type(template).__name__}, which attach() cannot replace. Use our class there."
             )
-        self.optimizer = self._fused_recipe.build(template, self.model, self.args)
+        self.optimizer = self._fused_recipe.build(template, self.args)
         return self.optimizer
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
@@ -66,9 +66,9 @@ class Stepping(Trainer):
         if not self._takes_norm_in_step():
             return super()._get_grad_norm(model, grad_norm=grad_norm)
         self.accelerator.unscale_gradients()  # as callbacks expect
-        optimizer = innermost(self.optimizer)
-        limit = max(self.args.max_grad_norm, 0) or optimizer.defaults.get("max_grad_norm")
-        _set_max_grad_norm(optimizer, limit or (math.inf if self._may_log_this_step() else None))
+        only_to_log = math.inf if self._may_log_this_step() else None
+        limit = self.args.max_grad_norm
+        _set_max_grad_norm(innermost(self.optimizer), limit if limit > 0 else only_to_log)
         return None
 
     def _maybe_log_save_evaluate(
@@ -78,7 +78,7 @@ class Stepping(Trainer):
         if self._takes_norm_in_step():
             # Between steps the limit is only in the arguments, so checkpoints are Trainer's own.
             optimizer = innermost(self.optimizer)
-            _set_max_grad_norm(optimizer, optimizer.defaults.get("max_grad_norm"))
+            _set_max_grad_norm(optimizer, None)
             if self.control.should_log:
                 overflowed = self.accelerator.optimizer_step_was_skipped
                 grad_norm = math.nan if overflowed else optimizer.grad_norm
@@ -96,7 +96,7 @@ class Stepping(Trainer):
 
 def _set_max_grad_norm(optimizer: Optimizer, limit: float | None) -> None:
     for group in optimizer.param_groups:
-        if limit is None:
+        if limit is None and "max_grad_norm" not in optimizer.defaults:
             group.pop("max_grad_norm", None)
         else:
             group["max_grad_norm"] = limit
