@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-from _fused_optim import Start
 from fused_optim._state.spec import StateSpecs
 from tests.algorithms import BY_NAME, IN_TORCH, named, taking
 from tests.harness import NARROW, WIDE, Run, cases, only, snapshot
@@ -114,7 +113,7 @@ def test_buffer_can_start_from_the_weights(device, state_dtype):
     run.start([torch.arange(4096, device=device) % 4.0], state_dtype=state_dtype)
     (param,) = run.params
     spec = StateSpecs(run.opt).of(param, run.opt.param_groups[0])
-    spec.entries["exp_avg"].start = Start.WEIGHTS
+    spec.entries["exp_avg"].starts_from_weights = True
     started = spec.completed({}, param)["exp_avg"]
     assert torch.equal(started.float(), param)
     started.zero_()

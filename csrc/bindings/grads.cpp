@@ -2,6 +2,7 @@
 
 #include "bindings/devices.h"
 #include "bindings/groups.h"
+#include "bindings/shards.h"
 #include "bindings/view.h"
 
 namespace fused::bindings {
@@ -43,6 +44,18 @@ py::list zero_small_grads(py::handle groups) {
   });
   torch->increment_version(zeroed);
   return others;
+}
+
+py::tuple sort_for_norm(py::handle params) {
+  py::list grads, dtensors;
+  bool has_double = false;
+  for_each_item(params, [&](py::handle param, size_t) {
+    const py::object dtype = attribute(param, torch->dtype);
+    has_double |= dtype.is(torch->dtype_of(Format::kFloat64)) || dtype.is(torch->complex128);
+    if (is_dtensor(param)) return dtensors.append(param);
+    if (const py::object grad = torch->grad_of(param); !grad.is_none()) grads.append(grad);
+  });
+  return py::make_tuple(grads, dtensors, has_double);
 }
 
 py::list add_squares(const py::list& grads, py::handle parts, bool in_double) {

@@ -129,6 +129,7 @@ PYBIND11_MODULE(_fused_optim, module) {
   module.def("decode", [](py::handle values, py::handle stored, py::handle auxiliary) {
     convert(Conversion::kDecode, values, stored, auxiliary);
   });
+  module.def("sort_for_norm", sort_for_norm);
   module.def("add_squares", add_squares);
   module.def("drop_grads", drop_grads);
   module.def("zero_small_grads", zero_small_grads);

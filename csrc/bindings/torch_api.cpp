@@ -22,6 +22,7 @@ TorchApi::TorchApi() {
   conjugated = LazyFlag(tensor_type.attr("is_conj"));
   strided = module.attr("strided");
   is_rocm = !module.attr("version").attr("hip").is_none();
+  complex128 = module.attr("complex128");
   empty = module.attr("empty");
   int format = 0;  // in the order of Format
   for (const char* name : {"float32", "float64", "bfloat16", "float16", "int8", "uint8", "int16"})

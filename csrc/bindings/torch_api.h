@@ -51,7 +51,7 @@ struct TorchApi {
   py::object tensor_type, parameter_type;
   LazyFlag negated, conjugated;
   bool is_rocm;
-  py::object strided, empty, dtypes[std::size(kFormatTraits)];
+  py::object strided, empty, complex128, dtypes[std::size(kFormatTraits)];
   py::object grad_property, storage_offset;
   py::object get_num_threads, is_capturing;
 
@@ -65,7 +65,7 @@ struct TorchApi {
   py::object master_bits = interned("master_bits"), ema = interned("ema"),
              ema_step = interned("ema_step");
   py::object codes = interned("codes"), scales = interned("scales");
-  py::object layout = interned("layout");
+  py::object layout = interned("layout"), dtype = interned("dtype");
   py::object stochastic_rounding = interned("stochastic_rounding");
   py::object dtensor_module = interned("torch.distributed.tensor");
   py::object device_mesh = interned("device_mesh"), placements = interned("placements");

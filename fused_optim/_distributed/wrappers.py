@@ -16,11 +16,12 @@ from fused_optim import _torch_compat
 from fused_optim._options import Group, is_changed
 from fused_optim._tensors import widened
 
+_IS_AVAILABLE = dist.is_available()
 ZERO = "ZeroRedundancyOptimizer"
 
 
 def has_process_group() -> bool:
-    return dist.is_available() and dist.is_initialized()
+    return _IS_AVAILABLE and dist.is_initialized()
 
 
 def innermost(optimizer: Any) -> Any:
@@ -48,13 +49,13 @@ class Wrapping:
     is_offloaded_by_torchao: bool = False
 
     @staticmethod
-    def of(params: Iterable[Tensor]) -> "Wrapping":
+    def of(params: list[Tensor]) -> "Wrapping":
         zero = _under_construction("torch.distributed.optim.zero_redundancy_optimizer")
         if zero is not None:
             # ZeRO would put the process group into its checkpoints, where it cannot be saved.
             for settings in (zero.defaults, *zero.param_groups):
                 settings.pop("norm_group", None)
-        are_parameters = all(isinstance(param, nn.Parameter) for param in params)
+        are_parameters = _are_parameters(params)
         is_offloaded = _under_construction("torchao.optim.cpu_offload") is not None
         return Wrapping(None if zero is None else weakref.ref(zero), are_parameters, is_offloaded)
 
@@ -75,9 +76,9 @@ class Wrapping:
         is_flattened = any(map(_torch_compat.is_flattened_by_fsdp1, params))
         return "FullyShardedDataParallel" if is_flattened else None
 
-    def are_copies(self, tensors: Iterable[Tensor]) -> bool:
+    def are_copies(self, tensors: list[Tensor]) -> bool:
         """DeepSpeed and its like put flat float32 copies in the place of the parameters."""
-        return self.began_with_parameters and not all(isinstance(t, nn.Parameter) for t in tensors)
+        return self.began_with_parameters and not _are_parameters(tensors)
 
     def check_tensors_are_whole(self, groups: list[Group], rule: str) -> None:
         """For a rule that takes sums over each tensor."""
@@ -101,6 +102,11 @@ class Wrapping:
             )
             dist.broadcast(whole[param], group=group, group_src=owner)
         return whole
+
+
+def _are_parameters(tensors: list[Tensor]) -> bool:
+    is_usual = set(map(type, tensors)) <= {nn.Parameter}
+    return is_usual or all(isinstance(tensor, nn.Parameter) for tensor in tensors)
 
 
 def _under_construction(module_name: str) -> Any:

@@ -64,7 +64,7 @@ class GlobalNorm:
     def measure(
         self, optimizer: Optimizer, wrapping: Wrapping, grad_scale: Tensor | None
     ) -> Tensor:
-        """The unscaled norm in float64. It is always the same tensor, for graph replays."""
+        """The unscaled norm in float64."""
         params = params_of(optimizer)
         if len(optimizer.state) > len(params) and wrapping.are_copies(params):
             raise RuntimeError(
@@ -77,15 +77,19 @@ class GlobalNorm:
         if group is not None:
             self._check_ranks_differ(params, group, total)
             total = squares.over_group(total, group)
-        if self._norm is None or self._norm.device != total.device:
-            with torch.inference_mode(False):
-                self._norm = torch.empty((), dtype=torch.float64, device=total.device)
-        norm = torch.sqrt(total, out=self._norm)
+        norm = total.sqrt_() if total.is_cpu else torch.sqrt(total, out=self._kept_on(total.device))
         if grad_scale is not None:
             norm /= grad_scale.to(norm.device).reshape(())
         if self._group is None and has_process_group():
             self._check_ranks_agree(params, wrapping, norm)
         return norm
+
+    def _kept_on(self, device: torch.device) -> Tensor:
+        """Always the same tensor, which the replays of a CUDA graph write to as well."""
+        if self._norm is None or self._norm.device != device:
+            with torch.inference_mode(False):
+                self._norm = torch.empty((), dtype=torch.float64, device=device)
+        return self._norm
 
     def _check_ranks_differ(
         self, params: list[Tensor], group: "dist.ProcessGroup", own: Tensor

@@ -1,6 +1,7 @@
 """Decides and counts the steps that `skip_nonfinite` skips, without waiting for the device."""
 
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,7 +23,7 @@ def should_skip(norm: Tensor, found_inf: Tensor | int | None) -> Tensor:
 class SkipCounter:
     def __init__(self) -> None:
         self._skipped: Tensor | None = None
-        self._on_host = torch.zeros(())  # the count as it was LONG_RUN steps ago
+        self._on_host: Any = 0  # the count as it was LONG_RUN steps ago
         self._count_before = 0  # and as it was LONG_RUN steps before that
         self._steps = 0
 

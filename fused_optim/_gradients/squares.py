@@ -9,20 +9,19 @@ from torch import Tensor
 
 import _fused_optim
 from fused_optim import _checks
-from fused_optim._tensors import is_dtensor, local
+from fused_optim._tensors import local
 
 CPU = torch.device("cpu")
-DOUBLES = frozenset([torch.float64, torch.complex128])
 
 
 def over_meshes(params: list[Any], group: "dist.ProcessGroup | None") -> Tensor:
     """Counts each shard and each replica of a DTensor once, when added up over `group`."""
     device = params[0].device if params and params[0].is_cuda else CPU
-    sharded = [p for p in params if type(p) is not torch.nn.Parameter and is_dtensor(p)]
-    plain = [p for p in params if not is_dtensor(p)] if sharded else params
     # Partial sums in float32 are quicker, but would clip a float64 parameter to only nine digits.
-    in_double = not DOUBLES.isdisjoint([p.dtype for p in params])
-    total = on_this_rank([grad for p in plain if (grad := p.grad) is not None], device, in_double)
+    grads, sharded, in_double = _fused_optim.sort_for_norm(params)
+    total = on_this_rank(grads, device, in_double)
+    if not sharded:
+        return total
     for (mesh, placements), shards in _by_sharding(sharded).items():
         squares = on_this_rank(shards, device, in_double).to(mesh.device_type)
         for dimension, placement in enumerate(placements):
@@ -64,6 +63,8 @@ def _by_sharding(params: list[Any]) -> dict[tuple[Any, Any], list[Tensor]]:
 
 def on_this_rank(grads: list[Tensor], device: torch.device, in_double: bool) -> Tensor:
     total, others = _by_kernel(grads, device, in_double)
+    if not others:
+        return total
     elsewhere: dict[torch.device, list[Tensor]] = defaultdict(list)
     unusual: list[Tensor] = []
     for grad in others:

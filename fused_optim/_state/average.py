@@ -32,7 +32,7 @@ def averaged(optimizer: Optimizer) -> Iterator[tuple[int, int, Tensor, State, Gr
 
 def of_params(optimizer: RuleOptimizer) -> dict[Tensor, Tensor]:
     """Leaves out a parameter whose average has not had a step yet."""
-    found, specs = {}, StateSpecs(optimizer)
+    found, specs = [], StateSpecs(optimizer)
     for group_index, index, param, state, group in averaged(optimizer):
         if not _is_plainly_sound(state["ema"], param):
             try:
@@ -40,11 +40,9 @@ def of_params(optimizer: RuleOptimizer) -> dict[Tensor, Tensor]:
             except Unusable as cause:
                 groups = optimizer.param_groups
                 raise cause.named("Cannot use the average of", groups, group_index, index) from None
-        found[param] = {"ema": state["ema"], "count": state.get("ema_step", 1)}
-    counts.move(
-        (one, "count", counts.CPU) for one in found.values() if counts.is_on_gpu(one["count"])
-    )
-    return {param: one["ema"] for param, one in found.items() if float(one["count"]) != 0}
+        found.append({"param": param, "ema": state["ema"], "count": state.get("ema_step", 1)})
+    counts.move((one, "count", counts.CPU) for one in found if counts.is_on_gpu(one["count"]))
+    return {one["param"]: one["ema"] for one in found if one["count"]}
 
 
 def _is_plainly_sound(average: Tensor, param: Tensor) -> bool:

@@ -49,7 +49,7 @@ def decode_in_place(state: Any, buffers: list[str]) -> None:
 
 
 def _is_foreign(state: State) -> bool:
-    return BNB_NESTED in state or "state1" in state or any(map(_is_torchaos, state.values()))
+    return BNB_NESTED in state or "state1" in state or _is_torchaos(state.get("exp_avg"))
 
 
 def _is_torchaos(value: Any) -> bool:

@@ -128,12 +128,14 @@ class Loading:
         spec.check_can_be_saved(param)
         taken, group = self.taken.setdefault(param, {}), spec.group
         keeps_dtypes = self.preserves_dtype and "state_dtype" not in group
+        has_shape = not torch.nn.parameter.is_lazy(param)
         for name, entry in spec.entries.items():
-            if name in spec.numbers:
-                if name in state:
-                    self._take_number(name, state, param, spec)
-            elif (values := state.pop(name, None)) is not None:
-                if not torch.nn.parameter.is_lazy(param):
+            if name not in state:
+                continue
+            if entry.dtype is None:
+                self._take_number(name, state, param, spec)
+            elif (values := state.pop(name)) is not None:
+                if has_shape:
                     _checks.check_shape(values, f"state {name!r}", param)
                 if keeps_dtypes and name in spec.buffers and values.dtype != entry.dtype:
                     taken[name] = values.to(param.device)
@@ -159,6 +161,8 @@ def _copied(state: Any) -> Any:
 
 
 def _gpu_counts_on_the_host(states: dict[Any, Any], scalars: list[str]) -> dict[Any, State]:
+    if not torch.cuda.is_initialized():
+        return {}
     names = [*counts.COUNTS, *scalars]
     found = {
         key: {name: state[name] for name in names if counts.is_on_gpu(state.get(name))}

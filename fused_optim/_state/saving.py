@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from torch import Tensor
+import torch
 from torch.optim.optimizer import StateDict
 
 from fused_optim._checks import Unusable
 from fused_optim._options import dtype_name
 from fused_optim._state import counts
-from fused_optim._state.counts import State
 from fused_optim._state.quantized import decoded, is_quantized
 from fused_optim._tensors import local
 
@@ -21,26 +20,22 @@ def put_in_torchs_form(optimizer: Any, checkpoint: StateDict) -> None:
         if saved.get("state_dtype") is not None:  # distributed checkpoints refuse a torch.dtype
             saved["state_dtype"] = dtype_name(saved["state_dtype"])
         counts_stay = saved.get("capturable") or saved.get("fused")
+        may_differ = "state_dtype" in saved or (torch.cuda.is_initialized() and not counts_stay)
         for index, key in enumerate(saved["params"]):
-            if not isinstance(live := states.get(key), dict) or _is_in_torchs_form(live):
+            live = states.get(key)
+            if not isinstance(live, dict) or not (may_differ or "master_bits" in live):
                 continue
             try:
-                state = states[key] = {name: _exported(name, live[name]) for name in live}
+                state = {name: _exported(name, value) for name, value in live.items()}
             except Unusable as cause:
                 groups = optimizer.param_groups
                 raise cause.named("Cannot save", groups, group_index, index) from None
             on_gpu = [name for name in numbers if counts.is_on_gpu(state.get(name))]
-            to_the_host += [(state, name, counts.CPU) for name in on_gpu if not counts_stay]
+            moves = [(state, name, counts.CPU) for name in on_gpu if not counts_stay]
+            if moves or any(state[name] is not live[name] for name in live):
+                states[key] = state
+                to_the_host += moves
     counts.move(to_the_host)
-
-
-def _is_in_torchs_form(state: State) -> bool:
-    for value in state.values():
-        if type(value) is not Tensor and is_quantized(value):
-            return False
-    return not (
-        "master_bits" in state or counts.is_on_gpu(state.get("step", state.get("ema_step")))
-    )
 
 
 def _exported(name: str, value: Any) -> Any:

@@ -23,12 +23,9 @@ class Entry:
     role: Role
     dtype: Any  # of an array, which has the parameter's shape. None for one number
     is_in_use: bool
-    start: Start
+    starts_from_weights: bool
     first_value: Any
-
-    @property
-    def is_coded(self) -> bool:
-        return self.role == Role.BUFFER and self.dtype in (torch.int8, torch.uint8)
+    is_coded: bool
 
 
 class StateSpecs:
@@ -74,7 +71,10 @@ class StateSpec:
                 dtype = dtype.to_complex()
             if setting is not None:
                 value = float((optimizer.defaults if start == Start.DEFAULT else group)[setting])
-            self.entries[key] = Entry(role, dtype, is_in_use, start, value)
+            is_coded = role == Role.BUFFER and dtype in (torch.int8, torch.uint8)
+            self.entries[key] = Entry(
+                role, dtype, is_in_use, start == Start.WEIGHTS, value, is_coded
+            )
 
         in_use = {key: entry for key, entry in self.entries.items() if entry.is_in_use}
         self.in_use = list(in_use)
@@ -166,9 +166,10 @@ class StateSpec:
             number = entry.first_value if values is None else values
             return counts.as_tensor(number, self.count_device, self.group).to(self.count_device)
         if values is not None:
-            values = decoded(values)
-            values = values.to_dense() if self.has_kernel else values
-        elif entry.start == Start.WEIGHTS:
+            values = values if type(values) is Tensor else decoded(values)
+            if values.is_sparse and self.has_kernel:
+                values = values.to_dense()
+        elif entry.starts_from_weights:
             values = param.detach().clone()
         elif entry.first_value != 0:
             first = entry.first_value * (1 + 1j) if param.is_complex() else entry.first_value

@@ -1,7 +1,7 @@
 """The methods that give a model the other weights that an optimizer holds: averaged and float32."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -41,7 +41,8 @@ class OtherWeights(RuleOptimizer):
             if model is not None
             else {}
         )
-        live = {tensor: tensor.detach().clone() for tensor in {*averages, *buffers.values()}}
+        with torch.no_grad():
+            live = [(tensor, tensor.clone()) for tensor in [*averages, *buffers.values()]]
         was_in = status.average_is_in
 
         def restore() -> None:
@@ -52,7 +53,7 @@ class OtherWeights(RuleOptimizer):
 
         try:
             status.average_is_in = True
-            _assign(averages, model)
+            _assign(averages.items(), model)
             yield
         finally:
             _despite_interrupts(restore)
@@ -150,9 +151,9 @@ def _converted_state_dict(
 
 
 @torch.no_grad()
-def _assign(values: Mapping[Tensor, Tensor], model: nn.Module | None) -> None:
+def _assign(values: Iterable[tuple[Tensor, Tensor]], model: nn.Module | None) -> None:
     # Not _foreach_copy_, which refuses lazy conjugates and would race on shared memory.
-    for tensor, value in values.items():
+    for tensor, value in values:
         tensor.copy_(value)
     _drop_copies(model)
 
