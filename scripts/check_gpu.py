@@ -40,8 +40,8 @@ def build(out: Path, rehearsal: bool) -> Iterator[Command]:
 
 
 def test(out: Path, rehearsal: bool) -> Iterator[Command]:
-    yield [sys.executable, *PYTEST, "tests/test_cuda_machine_code.py"]
-    chosen = ["--only=cuda", "--ignore=tests/test_soak.py", "--ignore=tests/frameworks"]
+    yield [sys.executable, *PYTEST, "tests/building/test_cuda_machine_code.py"]
+    chosen = ["--only=cuda", "--ignore=tests/optimizers/test_soak.py", "--ignore=tests/frameworks"]
     chosen += [] if rehearsal else ["--every-case"]
     workers = ["-n", str(min(os.cpu_count() or 1, 8)), "--dist=worksteal", "--benchmark-disable"]
     yield [*on_gpu(rehearsal), *PYTEST, "--tb=short", *chosen, *workers]

@@ -17,7 +17,7 @@ from tests.layouts import off_alignment
 BF16, FP16, INT8 = torch.bfloat16, torch.float16, torch.int8
 SHAPES = [(7,), (2, 2101), (0,)]
 
-# The parameters' dtype, that of their gradients if it differs, and the additions.
+# The parameters' dtype, that of their gradients if it differs, and the options.
 CASES = [
     *[(dtype, None, {}) for dtype in WIDE + NARROW],
     *[(dtype, torch.float32, {"stochastic_rounding": False}) for dtype in NARROW],
@@ -34,10 +34,10 @@ CASES = [
 ]
 
 
-def digest(algorithm, device, dtype, grad_dtype, additions):
+def digest(algorithm, device, dtype, grad_dtype, options):
     run = Run(algorithm, device)
     run.start(
-        run.new_params(SHAPES + [(1,)] * (0 if additions else 47), dtype, grad_dtype), **additions
+        run.new_params(SHAPES + [(1,)] * (0 if options else 47), dtype, grad_dtype), **options
     )
     few = range(len(SHAPES), len(run.params))
     run.step()

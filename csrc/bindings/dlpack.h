@@ -1,5 +1,5 @@
 // The part of the DLPack 1.x ABI that this module uses. Declaring it here means that the build
-// needs no torch; tests/test_dlpack_abi.py checks it against torch's header.
+// needs no torch; tests/building/test_dlpack_abi.py checks it against torch's header.
 #pragma once
 
 #include <cstdint>

@@ -1,0 +1,1 @@
+"""The native kernels: their results, bounds, threads and launches."""

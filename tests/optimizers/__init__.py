@@ -1,0 +1,1 @@
+"""The classes as drop-in replacements: their interface, state and checkpoints."""
