@@ -48,7 +48,7 @@ def test(out: Path, rehearsal: bool) -> Iterator[Command]:
 
 
 def sanitize(out: Path, rehearsal: bool) -> Iterator[Command]:
-    sweep = [*on_gpu(rehearsal), "-m", "tests.sweep", "cuda", "amsgrad", "adamw", "sgd_nesterov"]
+    sweep = [*on_gpu(rehearsal), "-m", "tests.sweep", "cuda", "amsgrad", "adamw", "nadam", "lamb"]
     if rehearsal:  # compute-sanitizer needs a real driver
         yield sweep
         return
