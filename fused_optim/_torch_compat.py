@@ -76,7 +76,9 @@ def silence_capturable_warning(optimizer: Optimizer) -> None:
 
 # Tracing
 
-_jit_is_tracing = _private("torch", "_C._is_tracing", torch.jit.is_tracing)  # type: ignore[attr-defined]
+_jit_is_tracing = _private("torch", "_C._is_tracing") or _private(
+    "torch", "jit.is_tracing", lambda: False
+)
 _in_func_transform = _private("torch", "_C._are_functorch_transforms_active", lambda: False)
 _in_dispatch_mode = _private(
     "torch.utils._python_dispatch", "is_in_torch_dispatch_mode", lambda: True

@@ -15,7 +15,7 @@ aten = torch.ops.aten
 ACCUMULATED = (
     "step_in_backward has used and freed this gradient, and now another is added to it. "
     "Call step() or zero_grad() after each backward(). To accumulate, run all passes but the last "
-    "inside `with handle.paused():`. If layers that share a weight are checkpointed, pass "
+    "inside `with handle.paused():`. If checkpoints share a weight or span devices, pass "
     "use_reentrant=False. Where a framework or a pipeline schedule runs several passes for one "
     "step, or a pass is meant for another model, use the ordinary loop."
 )

@@ -29,6 +29,8 @@ def stepping(module, **options):
 
 
 def by_jit(function):
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no torch.jit.trace")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # it is deprecated
         return torch.jit.trace(function, (torch.ones(4), torch.ones(4)), check_trace=False)

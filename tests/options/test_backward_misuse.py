@@ -134,3 +134,30 @@ def test_gradient_that_is_dropped_after_the_update(device):
     run.params[2].grad = None
     with stops("dropped or replaced"):
         run.opt.step()
+
+
+@pytest.mark.cuda
+@each_bucket
+def test_reentrant_checkpoints_across_devices_are_right_or_stopped(bucket_bytes):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+
+    def weights_after_training(in_backward):
+        torch.manual_seed(0)
+        a, b, c = layers = nn.ModuleList(nn.Linear(4, 4).cuda(index) for index in (0, 1, 0))
+        opt = fused_optim.SGD(layers.parameters(), lr=0.1)
+        if in_backward:
+            step_in_backward(opt, bucket_bytes=bucket_bytes)
+        for _ in range(3):
+            x = torch.ones(2, 4, device="cuda:0", requires_grad=True)
+            x = reentrant(lambda x: b(a(x).cuda(1)), x)
+            reentrant(lambda x: c(x.cuda(0)), x).sum().backward()
+            opt.step()
+            opt.zero_grad()
+        return [param.tolist() for param in layers.parameters()]
+
+    try:  # which of the two depends on the thread that ends a nested pass
+        outcome = weights_after_training(True)
+    except RuntimeError as error:
+        outcome = str(error)
+    assert outcome == weights_after_training(False) or "use_reentrant=False" in outcome
