@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from fused_optim._gradients import spent
+from fused_optim._gradients import spent, updated
 from fused_optim._tensors import local
 
 _ATTRIBUTE = "_step_in_backward"
@@ -30,8 +30,16 @@ class Claim:
         self.places: list[tuple[int, int]] = []  # each a group's index and the index in it
         self.is_zeroed = False  # the ordinary loop would hold a gradient of zeros
         self._marker: Tensor | None = None
-        self._hook = param.register_post_accumulate_grad_hook(_on_gradient)
+        is_trained = param.requires_grad  # torch refuses a hook on a frozen parameter
+        self._hook = param.requires_grad_().register_post_accumulate_grad_hook(_on_gradient)
+        param.requires_grad_(is_trained)
         vars(param)[_ATTRIBUTE] = self
+
+    @staticmethod
+    def is_wanted(param: Tensor) -> bool:
+        """Also for a frozen parameter, which may be unfrozen, unless that would be a takeover."""
+        can_thaw = (param.is_floating_point() or param.is_complex()) and not param.is_inference()
+        return param.requires_grad or (can_thaw and not vars(param).get(_ATTRIBUTE))
 
     def __reduce__(self) -> Any:
         """A copy of the parameter has no claim. Even `weights_only` loads what it has instead."""
@@ -61,6 +69,7 @@ class Claim:
         self.param.grad, self.is_zeroed = marker, False
 
     def clear(self) -> None:
+        updated.unguard(self.param)
         if self.is_spent:
             self.param.grad = None
 

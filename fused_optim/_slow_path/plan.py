@@ -27,7 +27,8 @@ def complete(
     work: _fused_optim.WorkList,
     grad_scale: Tensor | None,
     found_inf: Tensor | int | None,
-) -> None:
+) -> bool:
+    """Returns whether the step has only created state, for a checkpoint to be loaded into."""
     with torch.no_grad():
         plan = Plan(optimizer, work)
         for slot, group_index, index, obstacle in work.pending():
@@ -39,11 +40,12 @@ def complete(
                 ) from None
         # A kernel skips a step by itself. New state and torch's code need the answer on the host.
         if (plan.new_state or plan.for_torch) and found_inf is not None and found_inf:
-            return
+            return False
         only_creates_state = bool(plan.new_state) and average.is_dummy_step(optimizer)
         plan.run(grad_scale)
         if only_creates_state:
             average.restart(optimizer)
+        return only_creates_state
 
 
 class Plan:

@@ -57,10 +57,11 @@ class BufferAverage:
         state, decay = holder[0], holder[1]["ema_decay"]
         mean = self._checked(state)
         count = state[COUNT] = state[COUNT].to(mean.device, torch.float64)
-        # A step that has not counted for the weights does not count here either.
-        is_taken = state["ema_step"].to(mean.device) != 0
-        if isinstance(skip, Tensor):
-            is_taken &= skip.to(mean.device).reshape(()) == 0
+        is_taken = torch.ones((), dtype=torch.bool, device=mean.device)
+        if skip is not None:
+            is_taken &= (
+                skip.to(mean.device).reshape(()) == 0 if isinstance(skip, Tensor) else not skip
+            )
         count += is_taken
         values = self._flat(mean.device).to(mean.dtype)
         moved = mean.lerp(values, ((1 - decay) / (1 - decay**count)).to(mean.dtype))

@@ -33,11 +33,14 @@ def split_into(optimizer: RuleOptimizer, weights: Mapping[Tensor, Tensor]) -> No
     """Sets each parameter to the nearest bfloat16, and its master bits to the remainder."""
     specs = StateSpecs(optimizer)
     for group in optimizer.param_groups:
-        for param in filter(weights.__contains__, group["params"]):
-            exact = local(weights[param]).to(param.device, torch.float32).contiguous()
-            upper, bits = (torch.empty_like(exact, dtype=d) for d in (torch.bfloat16, torch.int16))
-            _fused_optim.encode(exact, upper, bits)
-            param.copy_(placed_like(param, upper))
-            if param.requires_grad:
-                specs.of(param, group).allocate(param)
-                local(optimizer.state[param]["master_bits"]).copy_(bits)
+        for param in group["params"]:
+            if param in weights:
+                exact = local(weights[param]).to(param.device, torch.float32).contiguous()
+                upper = torch.empty_like(exact, dtype=torch.bfloat16)
+                bits = torch.empty_like(exact, dtype=torch.int16)
+                _fused_optim.encode(exact, upper, bits)
+                param.copy_(placed_like(param, upper))
+            if param.requires_grad and (spec := specs.of(param, group)).has_kernel:
+                spec.allocate(param)
+                if param in weights:
+                    local(optimizer.state[param]["master_bits"]).copy_(bits)

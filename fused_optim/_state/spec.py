@@ -196,7 +196,4 @@ class StateSpec:
         """
         state = self.optimizer.state.get(param, {})
         self.check(state, param)
-        ready = self.completed(state, param)
-        if self.group.get("dampening") and "momentum_buffer" not in state:
-            ready.pop("momentum_buffer", None)  # its absence marks SGD's first, undampened step
-        self.optimizer.state[param] = ready
+        self.optimizer.state[param] = self.completed(state, param)

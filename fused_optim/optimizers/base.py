@@ -152,12 +152,11 @@ class FusedOptimizer(OtherWeights):
                     status.skips.prepare(skip.device)
 
         work = self._algorithm.step(groups, self.state, grad_scale, found_inf, norm, only)
-        if work is not None:
-            plan.complete(self, work, grad_scale, found_inf)
+        is_dummy = work is not None and plan.complete(self, work, grad_scale, found_inf)
 
         status.grad_norm = norm
         if status.buffer_average is not None and is_last:
-            status.buffer_average.update(self, found_inf)
+            status.buffer_average.update(self, is_dummy or found_inf)
         if skip is not None:
             status.skips.add(skip)
         return found_inf

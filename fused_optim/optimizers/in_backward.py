@@ -6,6 +6,7 @@ marker that raises an error on any use, and `step()` checks that nothing else ha
 
 import contextlib
 import inspect
+import math
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from torch.optim import Optimizer
 
 from fused_optim import _options, _torch_compat
 from fused_optim._distributed.wrappers import has_process_group, innermost
-from fused_optim._gradients import spent
+from fused_optim._gradients import spent, updated
 from fused_optim._gradients.claims import Claim
 from fused_optim._rule import params_of
 from fused_optim._tensors import is_dtensor, local
@@ -106,7 +107,11 @@ class BackwardSteps(Handle):
         _check_setup(optimizer)
         if (earlier := optimizer._status.early_steps) is not None:
             earlier.remove()
-        self._claim_params()
+        try:
+            self._claim_params()
+        except RuntimeError:
+            self.remove()
+            raise
         optimizer._status.early_steps = self
 
     def remove(self) -> None:
@@ -118,6 +123,12 @@ class BackwardSteps(Handle):
 
     def give_way_to(self, successor: "BackwardSteps") -> None:
         """Another optimizer takes over. This one stays informed, to refuse steps meanwhile."""
+        taken = set(params_of(successor._optimizer))
+        has_others = any(p.requires_grad and p not in taken for p in params_of(self._optimizer))
+        if has_others and not self._loop_calls_step:  # nothing would show that they stand still
+            _refuse(
+                "another optimizer updates some of these parameters; call remove() on its handle"
+            )
         self.remove()
         self._successor, self._optimizer._status.early_steps = successor, self
 
@@ -138,7 +149,8 @@ class BackwardSteps(Handle):
                 "a setting such as lr changed between backward() and step(), after the update. "
                 "Change it before backward()"
             )
-        if step.updated:  # the gradients that were set by hand, or came later
+        # Gradients that were set by hand, or came later.
+        if step.updated and any(p.grad is not None for p in params_of(self._optimizer)):
             self._optimizer._update(is_last=False)
         return bool(step.updated)
 
@@ -178,7 +190,7 @@ class BackwardSteps(Handle):
                 stream, _Bucket()
             )
             bucket.claims[claim] = None
-            bucket.bytes += local(param).nbytes
+            bucket.bytes += _bytes_on_each_rank(param)
             if bucket.bytes >= self._bucket_bytes:
                 del self._step.buckets[stream]
                 self._update(bucket.claims, is_last=False)
@@ -212,6 +224,8 @@ class BackwardSteps(Handle):
         with self._lock:
             if self._step.is_complete:
                 return
+            for claim in self._step.updated:
+                updated.unguard(claim.param)
             # The last buckets, and any gradient that only a paused pass has produced.
             rest = [claim for claim in self._claims.values() if not claim.is_spent]
             for claim in rest:
@@ -227,18 +241,31 @@ class BackwardSteps(Handle):
         self._step.updated += ready
         for claim in ready:
             claim.spend(self._keeps_norms)
+            if not is_last:
+                updated.guard(claim.param)
 
     def _claim_params(self) -> None:
-        """For each step, since parameters may have been added, moved or unfrozen."""
+        """For each step, since parameters may have been added or moved."""
         claims = self._claims
         for claim in claims.values():
             claim.places.clear()
         for group_index, group in enumerate(self._optimizer.param_groups):
             for index, param in enumerate(group["params"]):
-                if id(param) not in claims and param.requires_grad:
+                if id(param) not in claims and Claim.is_wanted(param):
                     claims[id(param)] = Claim(param, self)
                 if id(param) in claims:
                     claims[id(param)].places.append((group_index, index))
+
+
+def _bytes_on_each_rank(param: Any) -> int:
+    """The same number on all ranks, which have to fill their buckets alike for a rule's sums."""
+    if not is_dtensor(param):
+        return int(param.nbytes)
+    places = enumerate(param.placements)
+    shards = math.prod(
+        param.device_mesh.size(at) for at, place in places if not place.is_replicate()
+    )
+    return int(param.numel() * param.element_size() // shards)
 
 
 def _check_setup(optimizer: FusedOptimizer) -> None:

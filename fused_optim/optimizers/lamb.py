@@ -75,14 +75,23 @@ class Lamb(FusedOptimizer):
         self._algorithm.check(defaults)
         self._add_options(options, fused)
 
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        # From the start: torch.distributed.checkpoint loads only the keys that it finds.
+        with torch.inference_mode(False):
+            param_group.setdefault("step", counts.as_tensor(0, counts.CPU, param_group))
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         for group in self.param_groups:  # an older timm's checkpoint lacks it
             group.setdefault("max_lr_snapshot", self.defaults["max_lr_snapshot"])
 
     def _update(self, only: list[tuple[int, int]] | None = None, is_last: bool = True) -> Skip:
+        is_late = only is None and not is_last  # a part of the step that has been counted already
+        for group in self.param_groups if is_late else ():
+            group["step"] -= 1
         skip = super()._update(only, is_last)
-        for group in self.param_groups if is_last else ():
+        for group in self.param_groups if is_last or is_late else ():
             first = group["params"][:1]
             device = first[0].device if first and first[0].is_cuda else counts.CPU
             if not counts.is_ready(count := group.get("step", 0), device):

@@ -85,6 +85,11 @@ class OtherWeights(RuleOptimizer):
     def load_master_state_dict(self, model: nn.Module, state_dict: Mapping[str, Any]) -> None:
         """Load float32 weights into a bfloat16 model, and their lower halves as master bits."""
         params = set(self._params_with_master_bits("load_master_state_dict", model))
+        if not self.state and any(g.get("dampening") and g["momentum"] for g in self.param_groups):
+            raise RuntimeError(
+                "load_master_state_dict() creates the momentum, and with dampening SGD's first "
+                "step would then differ. Call it after the first step, or leave out dampening."
+            )
         model.load_state_dict(state_dict)
         entries = _entries(model, params).items()
         exact = {t: state_dict[key] for key, t in entries if isinstance(t, Tensor) and t in params}

@@ -9,6 +9,7 @@ from torch.distributed.checkpoint import state_dict as dsd
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
+import fused_optim
 from tests.algorithms import BY_NAME, WITH_SUMS
 from tests.distributed.training import Job, alone, ddp, fsdp2, local, replicated, train
 from tests.harness import cases, only
@@ -48,6 +49,18 @@ def test_one_collective_serves_all_tensors_whatever_a_rank_stages(ranks):
     for count, outcome in ranks(2).run(collectives_when_one_rank_stages):
         assert count == 1
         outcome.assert_close_to(Job(LAMB).train(range(2)))
+
+
+def train_in_backward(bucket_bytes):
+    job = Job(LAMB, fsdp2)
+    fused_optim.step_in_backward(job.opt, bucket_bytes=bucket_bytes)
+    return job.train().bits()
+
+
+@cases("bucket_bytes", [10, 330])
+def test_ranks_with_uneven_shards_fill_their_buckets_alike(ranks, bucket_bytes):
+    want = [outcome.bits() for outcome in ranks(2).run(train, LAMB, fsdp2)]
+    assert ranks(2).run(train_in_backward, bucket_bytes) == want
 
 
 def resume_through_dcp(name, form):

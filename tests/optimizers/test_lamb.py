@@ -201,6 +201,16 @@ def test_step_in_backward(device, bucket_bytes):
         fused_optim.step_in_backward(fused_optim.Lamb(early.params))
 
 
+def test_gradient_that_is_set_after_the_backward_pass_belongs_to_its_step(device):
+    ordinary, early, _ = both_loops(LAMB, device, weight_decay=0)
+    for run in (ordinary, early) * 2:
+        run.loss(layers=(0, 1)).backward()
+        run.params[-1].grad = torch.ones_like(run.params[-1])
+        run.opt.step()
+        run.opt.zero_grad()
+    assert early.stored_bits() == ordinary.stored_bits()
+
+
 @cases("dtype", NARROW)
 def test_16_bit_weights_learn_as_float32_does(device, dtype):
     def progress(dtype):

@@ -61,6 +61,7 @@ def assert_same_training(ordinary, early, **how):
             p.grad.untyped_storage().nbytes() for p in early.params if p.grad is not None
         )
         assert early.stored_bits() == ordinary.stored_bits()
+        assert {type(p) for p in early.params} == {nn.Parameter}
         early.opt.step()
     assert weight_bits(early) != before
 
@@ -104,10 +105,12 @@ def test_tied_unused_and_recomputed_layers(device, how, bucket_bytes):
 
 def test_parameter_that_is_unfrozen_later(device):
     ordinary, early = runs = [Training(ADAM, device) for _ in range(2)]
-    early.params[0].requires_grad_(False)
+    for param in early.params:
+        param.requires_grad_(False)
     step_in_backward(early.opt, bucket_bytes=1)
     for run in runs:
-        run.params[0].requires_grad_(True)
+        for index, param in enumerate(run.params):
+            param.requires_grad_(index < 2)
     assert_same_training(ordinary, early)
 
 

@@ -11,6 +11,7 @@ from tests.options.test_backward import (
     ADAM,
     assert_same_training,
     both_loops,
+    checkpointed,
     clear_by_hand,
     each_bucket,
     failing_below_the_last_layer,
@@ -161,3 +162,25 @@ def test_reentrant_checkpoints_across_devices_are_right_or_stopped(bucket_bytes)
     except RuntimeError as error:
         outcome = str(error)
     assert outcome == weights_after_training(False) or "use_reentrant=False" in outcome
+
+
+@cases("call", [checkpointed, reentrant])
+def test_checkpoint_that_reads_an_updated_weight(device, call):
+    _, run, _ = both_loops(ADAM, device)
+
+    def tied_without_a_gradient(layer, x, index):
+        if index != 0:
+            return layer(x, index)
+        return call(lambda x: layer(x, 0) @ run.params[6].detach(), x)
+
+    with stops("reads it again"):
+        run.loss(call=tied_without_a_gradient).backward()
+    run.opt.zero_grad()
+    assert {type(param) for param in run.params} == {nn.Parameter}
+
+
+def test_second_optimizer_for_only_some_of_the_parameters(device):
+    ordinary, run, _ = both_loops(ADAM, device)
+    with stops("another optimizer updates some"):
+        step_in_backward(fused_optim.SGD(run.params[2:4]))
+    assert_same_training(ordinary, run)

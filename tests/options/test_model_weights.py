@@ -237,7 +237,7 @@ def test_another_model_is_refused():
         Job().opt.ema_state_dict(Job().model)
 
 
-@cases(("name", "settings"), [("AdamW", {}), ("SGD", {"momentum": 0.9, "dampening": 0.5})])
+@cases(("name", "settings"), [("AdamW", {}), ("SGD", {"momentum": 0.9})])
 def test_master_weights_start_from_float32_and_follow_it(device, name, settings):
     wide = Job(device, name=name, **settings)
     storage = {"master_weights": True, "state_dtype": torch.float32}
@@ -250,6 +250,35 @@ def test_master_weights_start_from_float32_and_follow_it(device, name, settings)
             q.grad = p.grad.float()
         wide.opt.step()
         narrow.opt.step()
+
+
+def test_master_weights_cannot_start_before_a_dampened_first_step():
+    job = Job(dtype=torch.bfloat16, name="SGD", master_weights=True, momentum=0.9, dampening=0.5)
+    with pytest.raises(RuntimeError, match="dampening"):
+        job.opt.load_master_state_dict(job.model, Job().weights())
+
+
+@cases("name", ["AdamW", "Lamb"])
+def test_dcp_resumes_after_master_weights_were_loaded(tmp_path, name):
+    first, second = jobs = [
+        Job(dtype=torch.bfloat16, name=name, master_weights=True) for _ in range(2)
+    ]
+    for job in jobs:
+        job.model[1].float()
+        job.opt.load_master_state_dict(job.model, Job().weights())
+    first.train(range(3))
+    save(first, tmp_path)
+    load(second, tmp_path)
+    assert_equal(second.train([3])[0], first.train([3])[0])
+
+
+def test_buffers_are_averaged_beside_a_parameter_that_is_never_used():
+    job = Job()
+    job.model.unused = nn.Parameter(torch.zeros(2))
+    job.opt = fused_optim.Adagrad(job.model.parameters(), ema_decay=DECAY)
+    job.opt.average_buffers(job.model)
+    history = job.train(range(3))
+    torch.testing.assert_close(dict(job.averages()), mean_of(history))
 
 
 def test_exported_master_weight_that_was_zeroed_is_zero(device):
