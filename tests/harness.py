@@ -320,6 +320,8 @@ def assert_same_checkpoint(got, want):
             if key == "step":  # `fused` moves it to the GPU
                 assert (mine.shape, mine.dtype) == (value.shape, value.dtype), f"step {i}"
                 assert mine.item() == value.item(), f"step {i}"
+            elif key in NUMBERS:  # torch's load moves it to the GPU, where it did not start
+                compare(mine.cpu(), value.cpu(), f"{key} {i}")
             else:
                 compare(mine, value, f"{key} {i}")
     for mine, group in zip(a["param_groups"], b["param_groups"], strict=True):
