@@ -162,8 +162,7 @@ def sparse_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
 # Autograd
 
 
-def backward_pass_id() -> int:
-    return torch._C._current_graph_task_id()
+backward_pass_id: Callable[[], int] = _private("torch", "_C._current_graph_task_id")
 
 
 def after_backward_pass(callback: Callable[[], None]) -> None:

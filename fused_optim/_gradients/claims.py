@@ -1,5 +1,6 @@
 """Ties a parameter to the handle that updates it during the backward pass."""
 
+import math
 from collections import OrderedDict
 from typing import Any, Protocol
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fused_optim._gradients import spent, updated
-from fused_optim._tensors import local
+from fused_optim._tensors import is_dtensor, local
 
 _ATTRIBUTE = "_step_in_backward"
 
@@ -28,6 +29,7 @@ class Claim:
             earlier.owner.give_way_to(owner)
         self.param, self.owner = param, owner
         self.places: list[tuple[int, int]] = []  # each a group's index and the index in it
+        self.bytes = _bytes_on_each_rank(param)
         self.is_zeroed = False  # the ordinary loop would hold a gradient of zeros
         self._marker: Tensor | None = None
         is_trained = param.requires_grad  # torch refuses a hook on a frozen parameter
@@ -46,6 +48,7 @@ class Claim:
         return OrderedDict, ()
 
     def release(self) -> None:
+        updated.unguard(self.param)
         self.clear()
         self._hook.remove()
         vars(self.param).pop(_ATTRIBUTE, None)
@@ -56,26 +59,38 @@ class Claim:
 
     def spend(self, keeps_norm: bool) -> None:
         """Frees the gradient, and leaves a marker that raises an error if it is used."""
-        grad: Any = self.param.grad
-        marker = self._marker
-        if marker is None or (marker.dtype, marker.device, marker.shape) != (
-            grad.dtype,
-            grad.device,
-            grad.shape,
-        ):
-            marker = self._marker = spent.in_place_of(grad, self._zero)
+        param = self.param
+        grad: Any = param.grad
+        if self._marker is None:
+            self._marker = spent.in_place_of(grad, self._zero)
+        try:
+            param.grad = self._marker
+        except RuntimeError:  # the parameter has moved to another device, dtype or shape
+            param.grad = self._marker = spent.in_place_of(grad, self._zero)
+        self.is_zeroed = False
         if keeps_norm:
-            vars(local(marker))["norm_before"] = torch.linalg.vector_norm(local(grad).detach())
-        self.param.grad, self.is_zeroed = marker, False
+            vars(local(self._marker))["norm_before"] = torch.linalg.vector_norm(
+                local(grad).detach()
+            )
 
     def clear(self) -> None:
-        updated.unguard(self.param)
-        if self.is_spent:
-            self.param.grad = None
+        if (param := self.param).grad is self._marker:
+            param.grad = None
 
     def _zero(self) -> None:
         self.clear()
         self.is_zeroed = True
+
+
+def _bytes_on_each_rank(param: Any) -> int:
+    """The same number on all ranks, which have to fill their buckets alike for a rule's sums."""
+    if not is_dtensor(param):
+        return 0 if torch.nn.parameter.is_lazy(param) else int(param.numel() * param.element_size())
+    places = enumerate(param.placements)
+    shards = math.prod(
+        param.device_mesh.size(at) for at, place in places if not place.is_replicate()
+    )
+    return int(param.numel() * param.element_size() // shards)
 
 
 def _on_gradient(param: Tensor) -> None:

@@ -22,7 +22,7 @@ class UpdatedParameter(nn.Parameter):
     @classmethod
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         result = _torch_compat.no_torch_function(function, types, args, kwargs or {})
         node = _torch_compat.running_autograd_node()
         # The hooks of the parameters themselves run in AccumulateGrad, and change no gradient.

@@ -6,7 +6,6 @@ marker that raises an error on any use, and `step()` checks that nothing else ha
 
 import contextlib
 import inspect
-import math
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -22,7 +21,10 @@ from fused_optim._gradients import spent, updated
 from fused_optim._gradients.claims import Claim
 from fused_optim._rule import params_of
 from fused_optim._tensors import is_dtensor, local
+from fused_optim._torch_compat import backward_pass_id
 from fused_optim.optimizers.base import FusedOptimizer
+
+_PLAIN = frozenset([bool, float, int, type(None)])
 
 INTERRUPTED = (
     "a backward pass failed after it had updated some parameters, so a retry would update them "
@@ -99,6 +101,7 @@ class BackwardSteps(Handle):
         )
         self._lock = threading.Lock()  # autograd has a thread for each device
         self._claims: dict[int, Claim] = {}
+        self._order: list[list[int]] = []  # the ids of the parameters, when last claimed
         self._step = _Step()
         self._last_updated: list[Claim] = []
         self._loop_calls_step: bool | None = None
@@ -171,6 +174,7 @@ class BackwardSteps(Handle):
         self._last_updated = step.updated
         if not step.is_complete:
             self._was_interrupted = True
+            self._unguard(step)
         elif self._loop_calls_step is None:
             self._loop_calls_step = by_step
         elif self._loop_calls_step != by_step:
@@ -183,20 +187,21 @@ class BackwardSteps(Handle):
         if self._is_paused or param.grad is None:
             return
         with self._lock:
-            self._join_pass()
+            if backward_pass_id() not in self._step.passes:
+                self._join_pass()
             # An update is ordered only after the gradients of its own stream.
             stream = torch.cuda.current_stream(param.device) if param.is_cuda else None
             bucket = self._step.buckets.get(stream) or self._step.buckets.setdefault(
                 stream, _Bucket()
             )
             bucket.claims[claim] = None
-            bucket.bytes += _bytes_on_each_rank(param)
+            bucket.bytes += claim.bytes or param.nbytes  # a lazy parameter had no size at first
             if bucket.bytes >= self._bucket_bytes:
                 del self._step.buckets[stream]
                 self._update(bucket.claims, is_last=False)
 
     def _join_pass(self) -> None:
-        if (pass_id := _torch_compat.backward_pass_id()) in self._step.passes:
+        if (pass_id := backward_pass_id()) in self._step.passes:
             return
         if self._step.updated and not self._step.updated[0].is_spent:
             self._end_step(by_step=False)  # the model's zero_grad() has been called
@@ -224,8 +229,7 @@ class BackwardSteps(Handle):
         with self._lock:
             if self._step.is_complete:
                 return
-            for claim in self._step.updated:
-                updated.unguard(claim.param)
+            self._unguard(self._step)
             # The last buckets, and any gradient that only a paused pass has produced.
             rest = [claim for claim in self._claims.values() if not claim.is_spent]
             for claim in rest:
@@ -234,6 +238,11 @@ class BackwardSteps(Handle):
             self._update(rest, is_last=True)
             self._step.is_complete = bool(self._step.updated)
             _torch_compat.mark_as_stepped(self._optimizer)
+
+    @staticmethod
+    def _unguard(step: _Step) -> None:
+        for claim in step.updated:
+            updated.unguard(claim.param)
 
     def _update(self, claims: Iterable[Claim], is_last: bool) -> None:
         ready = [claim for claim in claims if claim.places and claim.param.grad is not None]
@@ -246,10 +255,14 @@ class BackwardSteps(Handle):
 
     def _claim_params(self) -> None:
         """For each step, since parameters may have been added or moved."""
-        claims = self._claims
+        claims, groups = self._claims, self._optimizer.param_groups
+        order = [list(map(id, group["params"])) for group in groups]
+        if order == self._order and sum(map(len, order)) == len(claims):
+            return
+        self._order = order
         for claim in claims.values():
             claim.places.clear()
-        for group_index, group in enumerate(self._optimizer.param_groups):
+        for group_index, group in enumerate(groups):
             for index, param in enumerate(group["params"]):
                 if id(param) not in claims and Claim.is_wanted(param):
                     claims[id(param)] = Claim(param, self)
@@ -257,19 +270,9 @@ class BackwardSteps(Handle):
                     claims[id(param)].places.append((group_index, index))
 
 
-def _bytes_on_each_rank(param: Any) -> int:
-    """The same number on all ranks, which have to fill their buckets alike for a rule's sums."""
-    if not is_dtensor(param):
-        return int(param.nbytes)
-    places = enumerate(param.placements)
-    shards = math.prod(
-        param.device_mesh.size(at) for at, place in places if not place.is_replicate()
-    )
-    return int(param.numel() * param.element_size() // shards)
-
-
 def _check_setup(optimizer: FusedOptimizer) -> None:
-    if inspect.unwrap(type(optimizer).step) is not inspect.unwrap(FusedOptimizer.step):
+    step, ours = type(optimizer).step, FusedOptimizer.step
+    if step is not ours and inspect.unwrap(step) is not inspect.unwrap(ours):
         _refuse(f"{type(optimizer).__name__} has a step() of its own, which would come too late")
     if any(map(_options.needs_norm, optimizer.param_groups)):
         _refuse("max_grad_norm and skip_nonfinite need every gradient before the first update")
@@ -289,7 +292,8 @@ def _settings_of(optimizer: Optimizer) -> object:
         return [comparable(item) for item in value] if isinstance(value, tuple | list) else value
 
     names = [*optimizer.defaults, *_options.DEFAULTS]
-    return [[comparable(group.get(name)) for name in names] for group in optimizer.param_groups]
+    values = [value for group in optimizer.param_groups for value in map(group.get, names)]
+    return [value if type(value) in _PLAIN else comparable(value) for value in values]
 
 
 def _refuse(reason: str) -> NoReturn:
