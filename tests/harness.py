@@ -145,7 +145,14 @@ class Run:
 
     def resume(self, params, checkpoint, **overrides):
         self.opt = self.build(params, **overrides)
+        self.load(checkpoint)
+
+    def load(self, checkpoint):
         self.opt.load_state_dict(checkpoint)
+        # Torch casts NAdam's scalar to float64 here, and so leaves the run that it has saved.
+        for state in self.opt.state.values() if self.is_torch else ():
+            if "mu_product" in state:
+                state["mu_product"] = state["mu_product"].float()
 
     def set_grads(self, layout=None, skip=()):
         for index, p in enumerate(self.params):

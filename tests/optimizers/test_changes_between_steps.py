@@ -226,7 +226,7 @@ def add_group(run):
 
 
 def reload_own_state(run):  # Accelerate's prepare
-    run.opt.load_state_dict(run.opt.state_dict())
+    run.load(run.opt.state_dict())
 
 
 @cases(

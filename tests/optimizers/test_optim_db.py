@@ -136,9 +136,7 @@ def test_state_dict_interchange(device, algorithm, torch_first, dtype):
         for p, q in zip(target.params, source.params, strict=True):
             p.copy_(q)
     target.steps, target.rng = source.steps, source.rng
-    target.opt.load_state_dict(through_disk(source.opt.state_dict(), map_location=None))
-    if not torch_first:  # which casts NAdam's mu_product to the parameter's dtype
-        unbroken.opt.load_state_dict(unbroken.opt.state_dict())
+    target.load(through_disk(source.opt.state_dict(), map_location=None))
     assert_same_checkpoint(target, unbroken)
     for run in (target, unbroken):
         run.step(3)
