@@ -11,7 +11,7 @@ from fused_optim import _torch_compat
 from fused_optim._checks import Unusable
 from fused_optim._distributed.wrappers import innermost
 from fused_optim._gradients.spent import is_spent
-from fused_optim._options import Group
+from fused_optim._options import Group, dtype_name
 from fused_optim._rule import RuleOptimizer
 from fused_optim._slow_path.classify import needs_torch, reason_of
 from fused_optim._state.spec import StateSpecs
@@ -31,7 +31,7 @@ def explain(optimizer: Optimizer) -> None:
         for param in group["params"]:
             state = optimizer.state.get(param, {})
             held = [local(value) for value in state.values() if isinstance(value, Tensor)]
-            dtype = str(param.dtype).removeprefix("torch.")
+            dtype = dtype_name(param.dtype)
             total = totals[(index, dtype, *_path(optimizer, param, group))]
             total[0] += 1
             total[1] += local(param).numel()
